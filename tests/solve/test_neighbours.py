@@ -140,3 +140,11 @@ def test_fix_says_why_a_project_cannot_be_had(world):
 def test_a_package_that_a_marker_leaves_out_is_named(world):
     outcome = world.resolve("--pip", "backport; python_version < '3.9'", "--cpu")
     assert "Left out by their markers on Python 3.11.9: backport." in outcome.out
+
+
+def test_pyg_holds_torch_below_the_release_that_removed_torchscript(world):
+    for version in ("2.15.0", "2.16.0"):
+        world.pip_torch(version, "12.1", MID)
+    world.index.add("torch-geometric", "2.8.1")
+    assert world.versions("--pip", "torch", "--pip", "torch-geometric", *H100)["torch"] == "2.15.0"
+    assert world.versions("--pip", "torch", *H100, "--update")["torch"] == "2.16.0"
