@@ -1,6 +1,13 @@
 """Format 1 as users have it stored. If this fails, mend the code or add a migration, not this."""
 
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
+
+from envforge.matrix.policy import Policy
+from envforge.solve.sources import Sources
+from envforge.solve.staleness import request_digest
+from envforge.spec.load import load_request
 
 SPEC = "channels: [conda-forge]\ndependencies: [python=3.11, {pip: [ase>=3]}]\n"
 LOCK = """
@@ -56,3 +63,32 @@ def test_a_stored_lock_opens_and_stays_fresh(envforge):
     for command in (("resolve", "--locked"), ("check", "locks", "--offline")):
         outcome = envforge(*command)
         assert outcome.code == 0, outcome.err
+
+
+def test_the_request_digest_is_frozen_for_every_setting():
+    request = load_request((), ["python=3.12", "pytorch >=2"], ["ase>=3"], "linux-64")
+    assert request_digest(request, Sources(channels=("conda-forge",)), Policy(), []) == (
+        "9c420bf58fda2adaa0794151f8f8ecd2280185b52e421d5e77d3140d4ffee28d"
+    )
+    request = replace(
+        request, variables=(("A", "1"),), prereleases=True, no_binary=("x",), only_binary=("y",)
+    )
+    sources = Sources(
+        channels=("a", "b"),
+        override_channels=True,
+        channel_priority="flexible",
+        index_url="https://i.example/s",
+        extra_index_urls=("https://e.example/s",),
+        find_links=("https://f.example",),
+        no_index=True,
+        override_indexes=True,
+        torch_index=True,
+        exclude_newer=datetime(2026, 1, 31, tzinfo=UTC),
+        offline=True,
+        torch_index_url="https://t.example",
+        pyg_index_url="https://p.example",
+    )
+    policy = Policy(allow_jit=True, strict=True, strict_driver=True)
+    assert request_digest(request, sources, policy, ["nnpops", "system"]) == (
+        "8ff6d2c3ff74f5c198dc0d32a532a629a4430a26d352b011ff7cd26b47ade699"
+    )

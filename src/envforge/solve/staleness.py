@@ -1,7 +1,6 @@
 """Whether a lock still answers its spec and target. No network, no solver."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 from envforge.files import read_text
@@ -14,16 +13,36 @@ from envforge.solve.sources import Sources
 from envforge.spec.request import Request
 
 
-def request_digest(request: Request, sources: Sources, policy: Policy, building: object) -> str:
-    """Changes with what was asked, and not with its order, its comments or the checkout's path."""
+def request_digest(request: Request, sources: Sources, policy: Policy, building: list[str]) -> str:
+    """A hash of what was asked, which ignores its order, its comments and the checkout's path.
+
+    Stored locks hold this value, so the text that is hashed is frozen: the keys below are literal,
+    and each value is a plain string, tuple or bool. A new setting gets a new key, and counts only
+    when it is in use.
+    """
     groups = (request.conda, request.conda_constraints, request.pip, request.pip_constraints)
     specs = [
         sorted({"".join((*spec.text.split(), *getattr(spec, "hashes", ()))) for spec in group})
         for group in groups
     ]
     options = [request.variables, request.prereleases, request.no_binary, request.only_binary]
-    # Only settings that are in use count, so that adding a new one leaves old locks fresh.
-    settings = {**asdict(sources), **asdict(policy), "offline": False}
+    settings = {
+        "allow_jit": policy.allow_jit,
+        "channel_priority": sources.channel_priority,
+        "channels": sources.channels,
+        "exclude_newer": sources.exclude_newer and sources.exclude_newer.isoformat(" "),
+        "extra_index_urls": sources.extra_index_urls,
+        "find_links": sources.find_links,
+        "index_url": sources.index_url,
+        "no_index": sources.no_index,
+        "override_channels": sources.override_channels,
+        "override_indexes": sources.override_indexes,
+        "pyg_index_url": sources.pyg_index_url,
+        "strict": policy.strict,
+        "strict_driver": policy.strict_driver,
+        "torch_index": sources.torch_index,
+        "torch_index_url": sources.torch_index_url,
+    }
     in_use = sorted((key, str(value)) for key, value in settings.items() if value)
     text = redact(str([specs, options, in_use, building]))
     here = Path.cwd()
