@@ -12,7 +12,7 @@ from pathlib import Path
 from timing import ENVFORGE, Command, compile_envforge, medians, print_table
 
 from envforge.lock.conda_lock import read_lock
-from envforge.solve.contents import Contents
+from envforge.sources.contents import Contents
 from envforge.spec.load import load_request
 
 SPEC = Path(__file__).with_name("spec.yml").absolute()

@@ -16,8 +16,8 @@ import zstandard
 from peers import CUDA, SPEC
 from timing import ENVFORGE, Command, compile_envforge, medians, print_table
 
-from envforge import network
-from envforge.solve.conda import channel_urls
+from envforge.engines.conda import channel_urls
+from envforge.system import network
 
 SUBDIRS = ("linux-64", "noarch")
 SECTIONS = {"packages": ".tar.bz2", "packages.conda": ".conda"}

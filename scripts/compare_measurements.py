@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from envforge.engines.conda import CondaChannels
 from envforge.errors import EnvforgeError
 from envforge.matrix.measure import measure
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.package import Package
-from envforge.solve.conda import CondaChannels
-from envforge.solve.indexes import PipIndexes
-from envforge.solve.sources import Sources
+from envforge.model.package import Package
+from envforge.model.sources import Sources
+from envforge.sources.indexes import PipIndexes
 
 COMPARED = ("sass", "ptx", "partial_sass", "cuda", "cxx11_abi", "cxx_standard")
 

@@ -10,11 +10,11 @@ import sys
 from collections import defaultdict
 
 from envforge.matrix.measurer import Measurer
-from envforge.matrix.package import Package, normalize
-from envforge.matrix.profile import Role, role_of
 from envforge.matrix.store import BUNDLED_DIR, Matrix, read_builds, write_builds
-from envforge.solve.catalogue import tracked_builds
-from envforge.solve.sources import DEFAULT_CHANNEL, Sources
+from envforge.model.package import Package, normalize
+from envforge.model.profile import Role, role_of
+from envforge.model.sources import DEFAULT_CHANNEL, Sources
+from envforge.sources.catalogue import tracked_builds
 
 
 def needing_full_scan(builds: list[Package]) -> set[Package]:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from envforge.cli.app import run
-from envforge.site_settings import forget_settings
+from envforge.system.site_settings import forget_settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -91,7 +91,9 @@ def test_every_option_is_a_flag_of_the_command(envforge, command):
 def test_a_program_loads_no_solver_and_exits_cleanly(sources):
     program = f"""
 import atexit, sys
-from envforge.api import Sources, Target, resolve
+from envforge.api import Sources
+from envforge.api import Target
+from envforge.api import resolve
 resolve("python", target=Target(cpu=True), sources={sources!r})
 atexit.register(print, sorted({{"rattler", "requests", "typer", "yaml"}} & set(sys.modules)))
 """

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from envforge.check.run import check_file
+from envforge.commands.check.run import check_file
 from envforge.hardware.selection import TargetFlags
 from envforge.lock.conda_lock import read_lock, render_lock
-from envforge.lock.model import packages_digest
-from envforge.matrix.package import Package
+from envforge.model.lock import packages_digest
+from envforge.model.package import Package
 
 LOCK = Path("locks/conda-lock.yml")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from envforge.hardware import compilers
-from envforge.hardware.target import Release
-from envforge.hardware.toolkits import Toolkit
+from envforge.model.target import Release
+from envforge.model.toolkits import Toolkit
 
 
 @pytest.mark.parametrize(

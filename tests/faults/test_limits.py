@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.files import MAX_TEXT_BYTES
+from envforge.system.files import MAX_TEXT_BYTES
 
 DEEP = "[" * 100_000 + "]" * 100_000
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))

@@ -1,7 +1,7 @@
 import pytest
 
 from envforge.hardware.drivers import cuda_of_driver, first_driver
-from envforge.hardware.target import Release
+from envforge.model.target import Release
 
 
 @pytest.mark.parametrize(

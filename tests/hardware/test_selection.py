@@ -6,7 +6,7 @@ from envforge.hardware.description import complete_target, parse_description
 from envforge.hardware.drivers import first_driver
 from envforge.hardware.machine import VERSION_MISMATCH, Machine, identify_device
 from envforge.hardware.selection import NoGpuFound, TargetFlags, merge_targets, select_targets
-from envforge.hardware.target import Release
+from envforge.model.target import Release
 
 HOST = {"glibc": Release(2, 39), "platform": "linux-64"}
 

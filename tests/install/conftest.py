@@ -12,11 +12,11 @@ from urllib.parse import quote
 import pytest
 
 from envforge.hardware.detection import detect_host
-from envforge.hardware.target import Capability, Gpu, Release, Target
 from envforge.lock.conda_lock import render_lock
-from envforge.lock.model import Lock, Provenance, packages_digest
-from envforge.matrix.package import Package
-from envforge.matrix.policy import Policy
+from envforge.model.lock import Lock, Provenance, packages_digest
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.target import Capability, Gpu, Release, Target
 from support.registry import Channel, Index, Server
 
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)

@@ -8,7 +8,7 @@ import pytest
 
 from envforge.install.activation import modulefile_path, write_activation
 from envforge.install.switches import switches_for
-from envforge.matrix.package import Package
+from envforge.model.package import Package
 from support.tools import require_tool
 
 AWKWARD = 'it\'s "$(touch pwned)" `touch pwned` $HOME ]] \\n é {x}'

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from envforge.matrix.package import Package
+from envforge.model.package import Package
 from support.tools import require_tool
 
 

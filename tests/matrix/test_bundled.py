@@ -4,10 +4,10 @@ import pytest
 
 from envforge.data import load_facts
 from envforge.hardware.gpus import find_gpu
-from envforge.matrix.archs import best_arch
-from envforge.matrix.package import Package, version_key
-from envforge.matrix.profile import profile_of
 from envforge.matrix.store import BUNDLED_DIR, Matrix, read_builds
+from envforge.model.archs import best_arch
+from envforge.model.package import Package, version_key
+from envforge.model.profile import profile_of
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED_DIR.glob("*.json")), ids=lambda path: path.stem)

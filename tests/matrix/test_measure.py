@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from envforge.matrix.measure import measure
-from envforge.matrix.package import Package
-from envforge.network import Unavailable, Unreachable, retries
+from envforge.model.package import Package
+from envforge.system.network import Unavailable, Unreachable, retries
 from support.fatbins import container, library
 from support.registry import NEW_ABI, OLD_ABI, Channel, Fault, Index, Server, extension, kernels
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from envforge.site_settings import index_settings
-from envforge.solve.uv import uv_environment
+from envforge.engines.uv import uv_environment
+from envforge.system.site_settings import index_settings
 from support import lab
 from support.builds import commit
 from support.tools import require_tool

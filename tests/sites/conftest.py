@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from envforge.site_settings import forget_settings
+from envforge.system.site_settings import forget_settings
 from support import lab
 from support.tools import require_tool
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from envforge.credentials import login_for, mask, redact, remember_login
 from envforge.data import load_facts
-from envforge.site_settings import forget_settings
+from envforge.system.credentials import login_for, mask, redact, remember_login
+from envforge.system.site_settings import forget_settings
 from support import lab
 from support.registry import Fault, Server
 from support.world import MID, OLD, World

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from envforge import network, site_settings
+from envforge.system import network, site_settings
 from support import lab
 from support.registry import Server
 

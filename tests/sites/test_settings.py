@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.site_settings import condarc
+from envforge.system.site_settings import condarc
 from support import lab
 from support.registry import Index, Server
 

@@ -10,12 +10,12 @@ import pytest
 from envforge.build.recipe import Recipe
 from envforge.build.recipes import Recipes
 from envforge.build.script import render_scripts
-from envforge.files import replace_files
-from envforge.hardware.target import Release, Target
-from envforge.lock.model import Lock, Provenance, packages_digest
 from envforge.lock.output import lock_files
-from envforge.matrix.package import Package
-from envforge.matrix.policy import Policy
+from envforge.model.lock import Lock, Provenance, packages_digest
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.target import Release, Target
+from envforge.system.files import replace_files
 from support.tools import require_tool
 
 BUILD = ("build", "locks", "-p", "env", "--slurm")

@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from envforge.matrix.policy import Policy
-from envforge.solve.sources import Sources
-from envforge.solve.staleness import request_digest
+from envforge.lock.staleness import request_digest
+from envforge.model.policy import Policy
+from envforge.model.sources import Sources
 from envforge.spec.load import load_request
 
 SPEC = "channels: [conda-forge]\ndependencies: [python=3.11, {pip: [ase>=3]}]\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from envforge.solve import list_reuse
+from envforge.engines import list_reuse
 from support.registry import Server
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from envforge.data import load_facts
 from envforge.lock.conda_lock import read_lock
-from envforge.matrix.package import Package
-from envforge.solve.source_release import read_source
+from envforge.model.package import Package
+from envforge.sources.source_release import read_source
 from support.world import MID, OLD
 
 H100 = ("--gpu", "h100", "--cuda", "12.2")

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from rattler import MatchSpec
 
 from envforge.errors import InputError
+from envforge.model.request import COMMAND_LINE
 from envforge.spec import conda_spec
 from envforge.spec.conda_spec import parse_conda_spec, versions_overlap
-from envforge.spec.request import COMMAND_LINE
 
 
 @pytest.mark.parametrize(

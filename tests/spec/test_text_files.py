@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from envforge.spec.load import load_request
-from envforge.yamlfile import _plain, load_plain, parse_documents
+from envforge.system.yamlfile import _plain, load_plain, parse_documents
 
 
 def texts(entries):

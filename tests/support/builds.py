@@ -8,13 +8,13 @@ from pathlib import Path
 
 from envforge.build.recipes import Recipes
 from envforge.build.script import render_scripts
-from envforge.hardware.target import Capability, Gpu, Release, Target
-from envforge.hardware.toolkits import Toolkit
 from envforge.lock.conda_lock import render_lock
-from envforge.lock.model import Lock, Provenance, packages_digest
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import Package
-from envforge.matrix.policy import Policy
+from envforge.model.lock import Lock, Provenance, packages_digest
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.toolkits import Toolkit
 
 TINYOPS = Path(__file__).parents[1] / "build" / "projects" / "tinyops"
 

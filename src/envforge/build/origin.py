@@ -7,8 +7,8 @@ from typing import Self
 from urllib.parse import parse_qs
 
 from envforge.errors import InputError
-from envforge.matrix.package import Package
-from envforge.network import local_path, redact
+from envforge.model.package import Package
+from envforge.system.network import local_path, redact
 
 _AGAIN = "Write the lock again with `envforge resolve`."
 

@@ -12,10 +12,10 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 
-from envforge.hardware.target import Release, Target
-from envforge.matrix.archs import best_arch
 from envforge.matrix.measure import measure
-from envforge.matrix.package import Package
+from envforge.model.archs import best_arch
+from envforge.model.package import Package
+from envforge.model.target import Release, Target
 
 _GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
 

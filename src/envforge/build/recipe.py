@@ -7,8 +7,8 @@ from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 
-from envforge.lock.model import digest_of
-from envforge.matrix.package import version_key
+from envforge.model.lock import digest_of
+from envforge.model.package import version_key
 
 System = Literal["pip", "cmake"]
 GpuCode = Literal["required", "if-cuda-sources", "none"]

@@ -14,8 +14,8 @@ from packaging.version import Version
 
 from envforge.build.recipe import TRAITS, GpuCode, Patch, Recipe, RecipeSource, Settings, System
 from envforge.errors import InputError
-from envforge.files import read_text
-from envforge.network import redact
+from envforge.system.files import read_text
+from envforge.system.network import redact
 
 FORMAT_VERSION = 1
 

@@ -16,14 +16,14 @@ from envforge.build.script import script_name
 from envforge.build.sources import fetch_source, folder_digest
 from envforge.build.stamp import Stamp, read_stamp, short_digest
 from envforge.build.steps import ScriptRunner
-from envforge.cache import cache_dir, read_entry, write_entry
 from envforge.errors import InputError, OutsideError
-from envforge.files import read_text
-from envforge.lock.model import SCRIPTS_FOLDER, Lock
 from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measurer import Progress
-from envforge.matrix.package import Package, normalize
-from envforge.matrix.profile import project_name
+from envforge.model.lock import SCRIPTS_FOLDER, Lock
+from envforge.model.package import Package, normalize
+from envforge.model.profile import project_name
+from envforge.system.cache import cache_dir, read_entry, write_entry
+from envforge.system.files import read_text
 
 __all__ = ["BuildOutcome", "fetch_source", "run_builds", "select_builds"]
 

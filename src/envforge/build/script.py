@@ -22,11 +22,11 @@ from envforge.build.toolchain import (
 from envforge.data import load_facts
 from envforge.errors import Refusal
 from envforge.hardware import compilers
-from envforge.hardware.target import Capability, Release, Target
-from envforge.lock.model import Lock
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import Package, normalize
-from envforge.network import redact
+from envforge.model.lock import Lock
+from envforge.model.package import Package, normalize
+from envforge.model.target import Capability, Release, Target
+from envforge.system.network import redact
 
 # Raise this when a change in shell/ alters the wheels, so that cached ones are not taken.
 PROCEDURE = 1

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from envforge import network
 from envforge.build.origin import Origin
-from envforge.cache import cache_dir
 from envforge.errors import OutsideError
-from envforge.matrix.download import download
-from envforge.matrix.package import Package, normalize
+from envforge.model.package import Package, normalize
+from envforge.system import network
+from envforge.system.cache import cache_dir
+from envforge.system.download import download
 
 _GIT_TIMEOUT_SECONDS = 3600
 _LEFTOVERS = {".git", "__pycache__"}

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.lock.model import digest_of
-from envforge.matrix.package import Package
-from envforge.network import redact
+from envforge.model.lock import digest_of
+from envforge.model.package import Package
+from envforge.system.network import redact
 
 _MARK = "# envforge: "
 _DIGITS = 16

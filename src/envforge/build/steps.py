@@ -11,7 +11,7 @@ from pathlib import Path
 
 from envforge.errors import OutsideError
 from envforge.matrix.measurer import Progress
-from envforge.network import redact
+from envforge.system.network import redact
 
 _REPORT_EVERY_SECONDS = 60
 _MOST_LINES = 8

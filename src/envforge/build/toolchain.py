@@ -8,11 +8,11 @@ from envforge.build.recipe import Recipe
 from envforge.data import load_facts
 from envforge.errors import Refusal
 from envforge.hardware import compilers
-from envforge.hardware.target import Capability, Gpu, Release, Target
-from envforge.hardware.toolkits import is_in_table, toolkit_targets
-from envforge.matrix.archs import best_arch
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import Package, version_key
+from envforge.model.archs import best_arch
+from envforge.model.package import Package, version_key
+from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.toolkits import is_in_table, toolkit_targets
 
 Toolchain = Literal["conda", "system"]
 

@@ -13,8 +13,8 @@ from typing import Annotated, Any, NoReturn, TextIO, cast
 import typer
 
 from envforge.cli import console
-from envforge.credentials import redact
 from envforge.errors import EnvforgeError, OutsideError
+from envforge.system.credentials import redact
 
 COMMANDS = (
     *("resolve", "check", "lint", "detect", "fetch", "install", "build", "verify", "doctor"),
@@ -90,7 +90,7 @@ def _run(arguments: list[str]) -> int:
             import traceback
 
             sys.stderr.write(traceback.format_exc())
-        from envforge.cache import blaming_the_disk
+        from envforge.system.cache import blaming_the_disk
 
         error = blaming_the_disk(cause if isinstance(cause, EnvforgeError) else _unexpected(cause))
         shown = EnvforgeError(redact(error.message), *map(redact, error.hints))

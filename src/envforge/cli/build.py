@@ -41,7 +41,7 @@ def build(
     from envforge.build.run import run_builds
     from envforge.errors import InputError
     from envforge.lock.conda_lock import read_lock
-    from envforge.lock.model import LOCK_FILENAME
+    from envforge.model.lock import LOCK_FILENAME
 
     if fetched and not fetched.is_dir():
         raise InputError(f"{fetched} is not a folder.", "Fill one with `envforge fetch`.")

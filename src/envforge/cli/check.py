@@ -63,10 +63,11 @@ def check(
       envforge check uv.lock --gpu v100 --gpu h100 --driver 535 --python 3.12
       envforge check pixi.lock -e gpu --all-targets --format markdown
     """
-    from envforge.check.run import check_file
-    from envforge.cli import check_report, grid
+    from envforge.commands.check.run import check_file
     from envforge.hardware.selection import TargetFlags
-    from envforge.solve.sources import Sources, parse_cutoff
+    from envforge.model.sources import Sources, parse_cutoff
+    from envforge.report import check as check_report
+    from envforge.report import grid
 
     outcome = check_file(
         file,

@@ -24,7 +24,7 @@ from envforge.errors import InputError
 if TYPE_CHECKING:
     from envforge.hardware.description import Description
     from envforge.hardware.machine import Machine
-    from envforge.hardware.target import Target
+    from envforge.model.target import Target
 
 
 @with_slurm_flags
@@ -109,8 +109,8 @@ def detect(
 
 
 def _read_source(source: str) -> "Machine":
-    from envforge.files import MAX_TEXT_BYTES, decode_text, read_text
     from envforge.hardware.pasted import read_pasted
+    from envforge.system.files import MAX_TEXT_BYTES, decode_text, read_text
 
     if source != "-":
         return read_pasted(read_text(Path(source)), source)

@@ -10,7 +10,7 @@ from envforge.cli import console
 from envforge.cli import source_options as source
 
 if TYPE_CHECKING:
-    from envforge.solve.sources import Sources
+    from envforge.model.sources import Sources
 
 LockArgument = Annotated[
     Path | None,
@@ -77,8 +77,8 @@ def build_tool_sources(
     no_index: bool,
     offline: bool = False,
 ) -> "Sources":
-    from envforge.solve.sources import Sources, combine
-    from envforge.spec.request import Request
+    from envforge.model.request import Request
+    from envforge.model.sources import Sources, combine
 
     flags = Sources(
         index_url=index_url,

@@ -10,7 +10,7 @@ from envforge.cli import console
 from envforge.errors import InputError
 
 if TYPE_CHECKING:
-    from envforge.spec.request import PipRequirement, Request
+    from envforge.model.request import PipRequirement, Request
 
 _SECRET_NAME = re.compile(r"(?:TOKEN|SECRET|PASSWORD|KEY)(?:_|$)", re.IGNORECASE)
 
@@ -54,7 +54,7 @@ def lint(
 
 
 def _understood(request: "Request") -> dict[str, Any]:
-    from envforge.credentials import mask
+    from envforge.system.credentials import mask
 
     def shown(*texts: str) -> list[str]:
         return [mask(text, request.expanded) for text in texts]

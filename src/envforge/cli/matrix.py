@@ -11,8 +11,8 @@ from envforge.errors import InputError, OutsideError
 
 if TYPE_CHECKING:
     from envforge.hardware.selection import TargetFlags
-    from envforge.hardware.target import Gpu
     from envforge.matrix.verdict import Driver
+    from envforge.model.target import Gpu
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -49,10 +49,11 @@ def show(
       envforge matrix show cudnn
       envforge matrix show pytorch --gpu v100 --gpu h100 --driver 535
     """
-    from envforge.cli import grid, matrix_report
+    from envforge.commands import matrix_show as overview
     from envforge.hardware.selection import TargetFlags
-    from envforge.matrix import overview
     from envforge.matrix.store import Matrix
+    from envforge.report import grid
+    from envforge.report import matrix as matrix_report
 
     flags = TargetFlags(
         tuple(gpu or ()), driver, cuda, glibc, platform, target=target, targets_file=targets_file
@@ -87,8 +88,8 @@ def show(
 
 
 def _newest_driver() -> "Driver":
-    from envforge.hardware.target import Release
     from envforge.matrix.verdict import Driver
+    from envforge.model.target import Release
 
     return Driver(Release(99, 99))
 
@@ -137,10 +138,11 @@ def measure(
     """
     from dataclasses import asdict
 
-    from envforge.cli import grid, matrix_report
     from envforge.hardware.gpus import typical_gpus
     from envforge.matrix.location import is_prefix, measure_location, measure_prefix
     from envforge.matrix.store import Matrix
+    from envforge.report import grid
+    from envforge.report import matrix as matrix_report
 
     if is_prefix(location):
         builds = measure_prefix(location, full=not quick)
@@ -183,12 +185,12 @@ def update(
       envforge matrix update --dry-run
       envforge matrix update my-kernels -c https://example.org/channel --no-index
     """
+    from envforge.commands.matrix_show import family_of
+    from envforge.commands.matrix_update import update_matrix, with_aliases
     from envforge.hardware.description import parse_description
-    from envforge.matrix.overview import family_of
-    from envforge.matrix.update import update_matrix, with_aliases
-    from envforge.solve.catalogue import tracked_builds
-    from envforge.solve.sources import Sources, combine, parse_cutoff
-    from envforge.spec.request import Request
+    from envforge.model.request import Request
+    from envforge.model.sources import Sources, combine, parse_cutoff
+    from envforge.sources.catalogue import tracked_builds
 
     flags = Sources(
         channels=tuple(channel or ()),

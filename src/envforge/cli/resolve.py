@@ -11,11 +11,11 @@ from envforge.cli import console
 from envforge.cli import source_options as source
 from envforge.cli import target_options as on
 from envforge.cli.source_options import Format, FormatOption
-from envforge.credentials import redact
 from envforge.errors import InputError, Refusal
+from envforge.system.credentials import redact
 
 if TYPE_CHECKING:
-    from envforge.solve.job import Job
+    from envforge.commands.resolve_job import Job
 
 
 class Toolchain(StrEnum):
@@ -106,11 +106,11 @@ def resolve(
       envforge resolve python=3.12 --pip torch --gpu v100 --gpu a100 --cuda 12.2
       envforge resolve -f old-paper.yml --gpu "RTX 5090" --fix
     """
+    from envforge.commands.resolve_job import Job
     from envforge.hardware.selection import TargetFlags
-    from envforge.matrix.policy import Policy
+    from envforge.model.policy import Policy
+    from envforge.model.sources import Sources, parse_cutoff
     from envforge.solve.building import Building
-    from envforge.solve.job import Job
-    from envforge.solve.sources import Sources, parse_cutoff
 
     if locked and update:
         raise InputError("--locked and --update contradict each other.", "Drop one of them.")
@@ -157,7 +157,7 @@ def resolve(
 
 
 def _report_freshness(job: "Job", shown_as: Format) -> None:
-    from envforge.solve.job import require_fresh
+    from envforge.commands.resolve_job import require_fresh
 
     paths = [str(path) for path in require_fresh(job)]
     if shown_as is Format.JSON:
@@ -167,8 +167,8 @@ def _report_freshness(job: "Job", shown_as: Format) -> None:
 
 
 def _write_locks(job: "Job", shown_as: Format) -> None:
-    from envforge.cli import summary
-    from envforge.solve.run import run_job
+    from envforge.commands.resolve import run_job
+    from envforge.report import resolve as summary
 
     _share_malloc_arenas()
     outcome = run_job(job, console.progress)

@@ -9,7 +9,7 @@ from envforge.cli.slurm_jobs import exit_for_failure, job_folder, modules, run_j
 from envforge.cli.slurm_options import WorkFlags
 from envforge.errors import InputError, OutsideError
 from envforge.lock.conda_lock import read_lock
-from envforge.matrix.package import Package
+from envforge.model.package import Package
 from envforge.slurm import tasks
 from envforge.slurm.outcome import Outcome, State
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from envforge.data import load_facts
-from envforge.hardware.target import Capability, Gpu, Release
+from envforge.model.target import Capability, Gpu, Release
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from envforge.data import load_facts
-from envforge.hardware.target import Release
-from envforge.hardware.toolkits import Toolkit, is_in_table
+from envforge.model.target import Release
+from envforge.model.toolkits import Toolkit, is_in_table
 
 
 def _rows(table: str) -> dict[Release, dict[str, int]]:

@@ -10,7 +10,7 @@ from envforge.hardware import drivers
 from envforge.hardware.cards import chip_of, needs_arm_host
 from envforge.hardware.gpus import find_gpu
 from envforge.hardware.machine import PLATFORMS
-from envforge.hardware.target import Gpu, Release, Target
+from envforge.model.target import Gpu, Release, Target
 
 
 @dataclass(frozen=True, kw_only=True)

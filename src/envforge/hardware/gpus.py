@@ -13,7 +13,7 @@ from functools import cache
 from envforge.data import load_facts
 from envforge.errors import InputError
 from envforge.hardware.cards import Card, cards, chips
-from envforge.hardware.target import Capability, Gpu
+from envforge.model.target import Capability, Gpu
 
 _VARIANTS = {"ti": "Ti", "super": "SUPER"}
 _LONGEST_NAME = 200

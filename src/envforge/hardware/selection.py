@@ -12,8 +12,8 @@ from envforge.hardware.description import (
     parse_description,
 )
 from envforge.hardware.machine import Machine
-from envforge.hardware.target import Target
 from envforge.hardware.targets_file import DEFAULT_PATH, read_targets
+from envforge.model.target import Target
 
 
 @dataclass(frozen=True)

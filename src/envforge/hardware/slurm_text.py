@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from envforge.hardware.cards import cards
 from envforge.hardware.gpus import match_name, parse_capability, settle
 from envforge.hardware.machine import PLATFORMS, Device, identify_device
-from envforge.hardware.target import Gpu
+from envforge.model.target import Gpu
 
 _HEADINGS = {"PARTITION", "NODELIST", "HOSTNAMES", "GRES", "AVAIL_FEATURES", "ACTIVE_FEATURES"}
 _GRES_CELL = re.compile(r"(?<![^\s|])(?:[\w:.-]+,)*gpu:[^\s|]+")

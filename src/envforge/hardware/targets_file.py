@@ -11,12 +11,12 @@ from pathlib import Path
 
 import yaml
 
-from envforge import yamlfile
 from envforge.errors import InputError
-from envforge.files import read_text, replace_files
 from envforge.hardware.description import Description, check_driver_fits, parse_description
 from envforge.hardware.drivers import cuda_of_driver
-from envforge.yamlfile import Node, Scalar, is_empty
+from envforge.system import yamlfile
+from envforge.system.files import read_text, replace_files
+from envforge.system.yamlfile import Node, Scalar, is_empty
 
 DEFAULT_PATH = Path("targets.yml")
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import quote
 
-from envforge.cache import read_entry
 from envforge.data import load_facts
-from envforge.files import replace_files
 from envforge.install.modulefile import render_modulefile
 from envforge.install.prefix import UNFINISHED
 from envforge.install.switches import VARIABLE_NAME, Switch
+from envforge.system.cache import read_entry
+from envforge.system.files import replace_files
 
 SCRIPT = "activate.sh"
 # Last in its folder, so that the spec's variables win over those that packages set.

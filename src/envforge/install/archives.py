@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envforge.errors import OutsideError
 from envforge.install.disk import require_space
-from envforge.matrix.archive import conda_members, reporting_damage, wheel_members
+from envforge.sources.archive import conda_members, reporting_damage, wheel_members
 
 _INFO_FILES = ("info/index.json", "info/paths.json", "info/files", "info/link.json")
 

@@ -8,7 +8,7 @@ from envforge.build.script import script_name
 from envforge.errors import InputError, OutsideError
 from envforge.install.location import LockFile
 from envforge.install.store import Progress
-from envforge.lock.model import SCRIPTS_FOLDER, Lock
+from envforge.model.lock import SCRIPTS_FOLDER, Lock
 
 
 def script_paths(file: LockFile) -> list[Path]:

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import OutsideError
-from envforge.files import replace_files
 from envforge.install import linker
 from envforge.install.archives import Listing, list_conda, unsafe
 from envforge.install.disk import writing_to
 from envforge.install.prefix import Journal, is_intact
 from envforge.install.programs import Done, bash, run_activated
 from envforge.install.store import Progress, Store, counted
-from envforge.lock.model import Lock
 from envforge.matrix.installed import Installed, Prefix
-from envforge.matrix.package import Package
-from envforge.network import redact
+from envforge.model.lock import Lock
+from envforge.model.package import Package
+from envforge.system.files import replace_files
+from envforge.system.network import redact
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from envforge.cache import cache_dir
 from envforge.errors import InputError
 from envforge.install.builds import fetch_sources
 from envforge.install.pip_sources import fetch_build_tools, source_packages
 from envforge.install.store import Progress, Store, is_folder
-from envforge.lock.model import Lock
-from envforge.network import local_path
-from envforge.solve.sources import Sources
+from envforge.model.lock import Lock
+from envforge.model.sources import Sources
+from envforge.system.cache import cache_dir
+from envforge.system.network import local_path
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import tarfile
 from pathlib import Path
 
 from envforge.errors import InputError, OutsideError
-from envforge.git import run_git
-from envforge.network import redact
+from envforge.system.git import run_git
+from envforge.system.network import redact
 
 
 def is_repository(url: str) -> bool:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from envforge.build.run import BuildOutcome
 from envforge.errors import EnvforgeError, InputError, OutsideError
-from envforge.files import replace_files
 from envforge.hardware.detection import detect_host
 from envforge.install import builds
 from envforge.install.activation import SCRIPT, modulefile_path, write_activation
@@ -35,10 +34,11 @@ from envforge.install.prefix import (
 )
 from envforge.install.store import FETCH_HINT, Progress, is_folder, reading_store
 from envforge.install.switches import Switch, switches_for
-from envforge.lock.model import LOCK_FILENAME, SCRIPTS_FOLDER, Lock
 from envforge.matrix.installed import Prefix, read_prefix
-from envforge.matrix.package import Package
-from envforge.solve.sources import Sources
+from envforge.model.lock import LOCK_FILENAME, SCRIPTS_FOLDER, Lock
+from envforge.model.package import Package
+from envforge.model.sources import Sources
+from envforge.system.files import replace_files
 
 
 @dataclass(frozen=True, kw_only=True)

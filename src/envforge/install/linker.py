@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from envforge.cache import cache_dir
 from envforge.errors import OutsideError
 from envforge.install.disk import DISK_HINTS
+from envforge.system.cache import cache_dir
 
 _REPORT_SECONDS = 5
 _PROGRESS = "progress: "

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import InputError, Refusal
-from envforge.files import read_text
 from envforge.hardware.machine import Machine
 from envforge.lock.conda_lock import parse_lock
-from envforge.lock.model import ENVIRONMENT_FILENAME, LOCK_FILENAME, Lock
-from envforge.yamlfile import load_plain
+from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME, Lock
+from envforge.system.files import read_text
+from envforge.system.yamlfile import load_plain
 
 DEFAULT_FOLDER = Path("locks")
 

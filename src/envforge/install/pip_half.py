@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from uv import find_uv_bin
 
+from envforge.engines.uv import uv_environment
 from envforge.errors import InputError, OutsideError
 from envforge.install.archives import list_wheel
 from envforge.install.disk import DISK_HINTS
@@ -20,11 +21,10 @@ from envforge.install.pip_sources import (
 from envforge.install.prefix import Journal, is_intact, remove_files, scratch_folder
 from envforge.install.programs import Done, run_activated
 from envforge.install.store import Progress, Store, StoredFile, counted, is_folder
-from envforge.lock.model import Lock
 from envforge.matrix.installed import Installed, Prefix
-from envforge.matrix.package import Package, normalize, version_key
-from envforge.solve.sources import Sources
-from envforge.solve.uv import uv_environment
+from envforge.model.lock import Lock
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.sources import Sources
 
 _NOWHERE = Sources(offline=True)
 

@@ -12,19 +12,19 @@ from urllib.parse import parse_qs, urlsplit
 
 from uv import find_uv_bin
 
-from envforge.cache import read_entry, write_entry
+from envforge.engines.deadend import DeadEnd
+from envforge.engines.uv import PipTask, compile_requirements, uv_environment
 from envforge.errors import InputError, OutsideError
-from envforge.hardware.target import Release, Target
 from envforge.install import programs
 from envforge.install.archives import escapes, unpack_source
 from envforge.install.conda_half import python_abi
 from envforge.install.store import Progress, Store, is_folder
-from envforge.lock.model import Lock, digest_of
-from envforge.matrix.package import Package
-from envforge.network import local_path, redact
-from envforge.solve.deadend import DeadEnd
-from envforge.solve.sources import Sources
-from envforge.solve.uv import PipTask, compile_requirements, uv_environment
+from envforge.model.lock import Lock, digest_of
+from envforge.model.package import Package
+from envforge.model.sources import Sources
+from envforge.model.target import Release, Target
+from envforge.system.cache import read_entry, write_entry
+from envforge.system.network import local_path, redact
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _OLDEST_GLIBC = Release(2, 17)

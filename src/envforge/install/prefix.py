@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from envforge.cache import read_entry, write_entry
 from envforge.errors import InputError
 from envforge.install.disk import exclusive, writing_to
 from envforge.matrix.installed import Prefix
+from envforge.system.cache import read_entry, write_entry
 
 OWN_FOLDER = Path("conda-meta", "envforge")
 UNFINISHED = OWN_FOLDER / "unfinished"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.diagnose.verify.processes import last_lines, read_end, stop
-from envforge.network import redact
+from envforge.system.network import redact
 
 # Activation scripts are written for bash, and some read variables that are not set.
 _ACTIVATED = """

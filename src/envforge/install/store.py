@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urldefrag
 
-from envforge import network
-from envforge.cache import cache_dir, read_entry, write_entry
 from envforge.errors import InputError, OutsideError
 from envforge.install import git
 from envforge.install.disk import exclusive, format_size, require_space, writing_to
 from envforge.install.transfer import download_to, remote_size
-from envforge.lock.model import digest_of
-from envforge.matrix.package import Package
+from envforge.model.lock import digest_of
+from envforge.model.package import Package
+from envforge.system import network
+from envforge.system.cache import cache_dir, read_entry, write_entry
 
 Progress = Callable[[str], None]
 FETCH_HINT = "Run `envforge fetch` where there is a network; pass its --to folder as --from."

@@ -8,9 +8,9 @@ from packaging.specifiers import SpecifierSet
 
 from envforge.data import load_facts
 from envforge.errors import InputError
-from envforge.lock.model import Lock
-from envforge.matrix.package import version_key
-from envforge.matrix.profile import profile_of
+from envforge.model.lock import Lock
+from envforge.model.package import version_key
+from envforge.model.profile import profile_of
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

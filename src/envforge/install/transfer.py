@@ -6,7 +6,7 @@ from pathlib import Path
 
 import requests
 
-from envforge import network
+from envforge.system import network
 
 _PLAIN = {"Accept-Encoding": "identity"}
 _CHUNK_BYTES = 1 << 16

@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from envforge.hardware.target import Release
 from envforge.lock.listing import Choice, Listing, Pin, pythons_to_check, wrong_platform
 from envforge.lock.pinned_requirements import pins_for, pip_pins
+from envforge.model.request import CondaRequirement
+from envforge.model.target import Release
 from envforge.spec import conda_txt, foreign
 from envforge.spec.draft import Draft
 from envforge.spec.environment_yml import read_environment
 from envforge.spec.load import require_valid
-from envforge.spec.request import CondaRequirement
 
 _SOURCE_BUILDS = re.compile(r"(?m)^# Then run, in this order: (.*)")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from envforge.errors import InputError
-from envforge.files import read_text
-from envforge.hardware.target import Capability, Gpu, Release, Target
-from envforge.lock.model import ENVIRONMENT_FILENAME, Lock, Provenance
-from envforge.matrix.package import Package, normalize, requirement_name
-from envforge.matrix.policy import Policy
-from envforge.network import redact
-from envforge.yamldump import dump_yaml
-from envforge.yamlfile import load_plain
+from envforge.model.lock import ENVIRONMENT_FILENAME, Lock, Provenance
+from envforge.model.package import Package, normalize, requirement_name
+from envforge.model.policy import Policy
+from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.system.files import read_text
+from envforge.system.network import redact
+from envforge.system.yamldump import dump_yaml
+from envforge.system.yamlfile import load_plain
 
 FORMAT_VERSION = 1
 SOURCE_BUILD = "source-build"

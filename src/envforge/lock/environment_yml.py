@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from envforge.lock.model import SCRIPTS_FOLDER, Lock
-from envforge.matrix.package import Package
-from envforge.network import redact
-from envforge.yamldump import dump_yaml
+from envforge.model.lock import SCRIPTS_FOLDER, Lock
+from envforge.model.package import Package
+from envforge.system.network import redact
+from envforge.system.yamldump import dump_yaml
 
 
 def render_environment(lock: Lock) -> str:

@@ -4,15 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from envforge.credentials import mask
 from envforge.errors import InputError
-from envforge.hardware.target import Release
 from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file, wrong_platform
 from envforge.lock.pinned_requirements import pip_pins
+from envforge.model.request import Origin
+from envforge.model.target import Release
 from envforge.spec.draft import Draft
 from envforge.spec.load import require_valid
-from envforge.spec.request import Origin
 from envforge.spec.requirements_txt import logical_lines
+from envforge.system.credentials import mask
 
 # conda-lock keeps its pip packages in comments, and installs them from there.
 _PIP_COMMENT = re.compile(r"# pip (\S+ *(?:@|===?).*)")

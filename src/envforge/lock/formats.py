@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from envforge.errors import InputError
-from envforge.files import read_text
 from envforge.lock.conda_lock import parse_lock
 from envforge.lock.listing import Choice, Listing
-from envforge.lock.model import Lock
-from envforge.yamlfile import load_plain
+from envforge.model.lock import Lock
+from envforge.system.files import read_text
+from envforge.system.yamlfile import load_plain
 
 
 class Format(StrEnum):

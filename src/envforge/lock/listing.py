@@ -12,9 +12,9 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from envforge.errors import InputError
-from envforge.hardware.target import Release
-from envforge.matrix.package import Manager, Package
-from envforge.spec.request import Request
+from envforge.model.package import Manager, Package
+from envforge.model.request import Request
+from envforge.model.target import Release
 
 OLDEST_PYTHON_MINOR = 7
 NEWEST_PYTHON_MINOR = 16

@@ -6,7 +6,7 @@ from pathlib import Path
 from envforge.errors import InputError
 from envforge.lock.conda_lock import render_lock
 from envforge.lock.environment_yml import render_environment
-from envforge.lock.model import ENVIRONMENT_FILENAME, LOCK_FILENAME, Lock
+from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME, Lock
 
 
 def lock_files(lock: Lock, folder: Path) -> dict[Path, str]:

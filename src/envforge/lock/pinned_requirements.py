@@ -10,12 +10,12 @@ from urllib.parse import parse_qs, urldefrag
 from packaging.requirements import Requirement
 
 from envforge.errors import InputError
-from envforge.hardware.target import Release
 from envforge.lock.listing import Choice, Listing, Pin, marker_holds, pythons_to_check
-from envforge.matrix.package import Package, normalize
+from envforge.model.package import Package, normalize
+from envforge.model.request import Origin, PipRequirement, Request
+from envforge.model.target import Release
 from envforge.spec.draft import Draft
 from envforge.spec.load import require_valid
-from envforge.spec.request import Origin, PipRequirement, Request
 from envforge.spec.requirements_txt import Place, logical_lines, read_requirements
 
 _STATED_PYTHON = re.compile(r"(?m)^#.*(?:with [Pp]ython |--python-version[= ])(3\.\d+)")

@@ -13,8 +13,8 @@ from envforge.lock.listing import (
     require_known,
     wrong_platform,
 )
-from envforge.matrix.package import Package, normalize
-from envforge.matrix.profile import Role, profile_of
+from envforge.model.package import Package, normalize
+from envforge.model.profile import Role, profile_of
 
 NEWEST_FORMAT = 7
 DEFAULT_ENVIRONMENT = "default"

@@ -9,7 +9,6 @@ from packaging import pylock
 from packaging.markers import Marker
 
 from envforge.errors import InputError
-from envforge.hardware.target import Release
 from envforge.lock.listing import (
     Choice,
     Listing,
@@ -22,8 +21,9 @@ from envforge.lock.listing import (
     require_known,
     wrong_platform,
 )
-from envforge.matrix.package import Package, normalize
-from envforge.network import redact
+from envforge.model.package import Package, normalize
+from envforge.model.target import Release
+from envforge.system.network import redact
 
 
 def read_pylock(document: dict[str, Any], path: Path, choice: Choice) -> list[Listing]:

@@ -8,8 +8,6 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from envforge.errors import InputError
-from envforge.files import read_text
-from envforge.hardware.target import Release
 from envforge.lock.listing import (
     Choice,
     Listing,
@@ -22,7 +20,9 @@ from envforge.lock.listing import (
     require_known,
     wrong_platform,
 )
-from envforge.matrix.package import Package, normalize
+from envforge.model.package import Package, normalize
+from envforge.model.target import Release
+from envforge.system.files import read_text
 
 Entry = dict[str, Any]
 

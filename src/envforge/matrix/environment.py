@@ -6,16 +6,16 @@ from dataclasses import replace
 from itertools import pairwise
 
 from envforge.data import load_facts
-from envforge.hardware.toolkits import Toolkit, toolkit_targets
 from envforge.matrix import extensions
-from envforge.matrix.archs import best_arch
 from envforge.matrix.extensions import TorchBuild, toolkit_of
 from envforge.matrix.judge import Judge, is_stated_cpu_build
-from envforge.matrix.package import Package, normalize
 from envforge.matrix.pairs import Conflict, ConflictKind, two_mpis, unmet_needs
-from envforge.matrix.profile import Role, kernel_holder, matches, profile_of, project_name
 from envforge.matrix.report import Evidence, Report, Result
 from envforge.matrix.verdict import Verdict
+from envforge.model.archs import best_arch
+from envforge.model.package import Package, normalize
+from envforge.model.profile import Role, kernel_holder, matches, profile_of, project_name
+from envforge.model.toolkits import Toolkit, toolkit_targets
 
 
 def judge_environment(judge: Judge, packages: Sequence[Package]) -> Report:

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Self
 
 from envforge.data import load_facts
-from envforge.hardware.target import Release
-from envforge.hardware.toolkits import Toolkit
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.package import Package, version_key
 from envforge.matrix.pairs import Conflict, ConflictKind, Need
-from envforge.matrix.profile import is_listed, profile_of
+from envforge.model.package import Package, version_key
+from envforge.model.profile import is_listed, profile_of
+from envforge.model.target import Release
+from envforge.model.toolkits import Toolkit
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from envforge.errors import InputError
-from envforge.hardware.target import Capability
-from envforge.matrix.archs import Arch
+from envforge.model.archs import Arch
+from envforge.model.target import Capability
 
 MAGIC = bytes.fromhex("50ED55BA01001000")
 _CONTAINER = struct.Struct("<8xQ")  # magic, size of the entries

@@ -12,11 +12,11 @@ from functools import cached_property
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.matrix.archive import Member, file_member
 from envforge.matrix.measure import Reading
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.package import Package, normalize
 from envforge.matrix.scan import is_binary
+from envforge.model.package import Package, normalize
+from envforge.sources.archive import Member, file_member
 
 UNKNOWN_VERSION = "unversioned"
 

@@ -1,16 +1,16 @@
 """Verdicts on one build: finding the evidence, applying the rules, and the policy on `jit`."""
 
-from envforge.hardware.target import Gpu, Target
-from envforge.hardware.toolkits import Toolkit
 from envforge.matrix import verdict as rules
 from envforge.matrix.extensions import loaded_variant, toolkit_of
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.measurer import Measurer
-from envforge.matrix.package import Package
-from envforge.matrix.policy import Policy
-from envforge.matrix.profile import Role, is_listed, kernel_holder, profile_of
 from envforge.matrix.report import Evidence, Result
 from envforge.matrix.verdict import Driver, GpuCode, Ruling, Verdict
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.profile import Role, is_listed, kernel_holder, profile_of
+from envforge.model.target import Gpu, Target
+from envforge.model.toolkits import Toolkit
 
 _NEEDS_GPU_CODE = (Role.TORCH, Role.GPU_PROGRAM, Role.RUNTIME_COMPILED)
 _TOOLKIT_PARTS = (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY)

@@ -15,16 +15,16 @@ from typing import IO
 from urllib.parse import quote, urldefrag
 
 from envforge.errors import InputError
-from envforge.matrix.archive import Member, conda_members, file_member, wheel_members
-from envforge.matrix.download import ByteCounter
 from envforge.matrix.fatbin import MAGIC
 from envforge.matrix.installed import measure_installed, read_prefix
 from envforge.matrix.measure import Reading, measure_open, open_package
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.package import Package, normalize
 from envforge.matrix.scan import BINARY_STARTS, is_binary
 from envforge.matrix.store import Matrix, build_of
-from envforge.network import local_path, redact
+from envforge.model.package import Package, normalize
+from envforge.sources.archive import Member, conda_members, file_member, wheel_members
+from envforge.system.download import ByteCounter
+from envforge.system.network import local_path, redact
 
 _KINDS = "Give a .conda, .tar.bz2 or .whl file, a library, a folder or an installed environment."
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 from email.parser import HeaderParser
 from typing import IO
 
-from envforge import network
-from envforge.matrix.archive import Member, conda_members, reporting_damage, wheel_members
-from envforge.matrix.archs import Arch, sort_archs
-from envforge.matrix.download import ByteCounter, download, open_remote
 from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measurement import Measurement, Method
-from envforge.matrix.package import Package, normalize
-from envforge.matrix.profile import Role, profile_of, role_of
 from envforge.matrix.scan import Scan, is_binary
+from envforge.model.archs import Arch, sort_archs
+from envforge.model.package import Package, normalize
+from envforge.model.profile import Role, profile_of, role_of
+from envforge.sources.archive import Member, conda_members, reporting_damage, wheel_members
+from envforge.system import network
+from envforge.system.download import ByteCounter, download, open_remote
 
 # Below this, one download that the hash can vouch for costs less than many range requests.
 _SMALL_PACKAGE = 4 << 20

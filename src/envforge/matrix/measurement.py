@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from envforge.matrix.archs import Arch
+from envforge.model.archs import Arch
 
 FORMAT_VERSION = 1
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from envforge.matrix.fatbin import CorruptBinary
-from envforge.matrix.package import Package
 from envforge.matrix.store import Matrix
-from envforge.network import Unavailable, Unreachable, local_path
+from envforge.model.package import Package
+from envforge.system.network import Unavailable, Unreachable, local_path
 
 WORKERS = 4
 

@@ -11,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from envforge.data import load_facts
-from envforge.hardware.target import Release
-from envforge.matrix.package import Package, normalize, requirement_name, version_key
-from envforge.matrix.profile import Role, is_listed, profile_of, project_name
+from envforge.model.package import Package, normalize, requirement_name, version_key
+from envforge.model.profile import Role, is_listed, profile_of, project_name
+from envforge.model.target import Release
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from envforge.hardware.target import Gpu
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import Package
 from envforge.matrix.pairs import Conflict
 from envforge.matrix.verdict import Verdict
+from envforge.model.package import Package
+from envforge.model.target import Gpu
 
 
 class Evidence(StrEnum):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from envforge.data import load_facts
-from envforge.matrix.archive import Member
-from envforge.matrix.archs import Arch, best_arch, sort_archs
 from envforge.matrix.fatbin import MAGIC, Container, read_containers
-from envforge.matrix.package import normalize
-from envforge.matrix.profile import matches
+from envforge.model.archs import Arch, best_arch, sort_archs
+from envforge.model.package import normalize
+from envforge.model.profile import matches
+from envforge.sources.archive import Member
 
 BINARY_STARTS = (b"\x7fELF", MAGIC, b"!<arch>\n")
 _BINARY_NAME = re.compile(r"[^.]+|.*\.(so(\.[\d.]+)?|fatbin|bin|exe|x)")

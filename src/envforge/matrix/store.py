@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from envforge.cache import cache_dir, read_entry, write_entry
 from envforge.data import DATA_DIR
-from envforge.files import replace_files
 from envforge.matrix.measurement import FORMAT_VERSION, Measurement
-from envforge.matrix.package import Package, normalize, version_key
-from envforge.matrix.profile import profile_of
-from envforge.network import local_path, redact
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.profile import profile_of
+from envforge.system.cache import cache_dir, read_entry, write_entry
+from envforge.system.files import replace_files
+from envforge.system.network import local_path, redact
 
 BUNDLED_DIR = DATA_DIR / "matrix"
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from envforge.data import load_facts
 from envforge.hardware.drivers import first_driver
-from envforge.hardware.target import Capability, Release
-from envforge.hardware.toolkits import Toolkit, is_in_table, toolkit_targets
-from envforge.matrix.archs import Arch, best_arch, sort_archs
-from envforge.matrix.package import version_key
+from envforge.model.archs import Arch, best_arch, sort_archs
+from envforge.model.package import version_key
+from envforge.model.target import Capability, Release
+from envforge.model.toolkits import Toolkit, is_in_table, toolkit_targets
 
 
 class Verdict(StrEnum):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envforge.errors import EnvforgeError
-from envforge.files import read_text
 from envforge.hardware.machine import NO_DRIVER, PLATFORMS, Device, Machine
 from envforge.hardware.smi_text import read_smi
-from envforge.hardware.target import Release
+from envforge.model.target import Release
 from envforge.slurm.batch import Batch
 from envforge.slurm.outcome import Outcome, State
 from envforge.slurm.pools import Kind
 from envforge.slurm.script import Job, Resources, safe_name
+from envforge.system.files import read_text
 
 DEFAULT_TIME = "2"
 

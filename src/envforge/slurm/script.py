@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from envforge.errors import InputError, OutsideError
-from envforge.files import replace_files
+from envforge.system.files import replace_files
 
 DEFAULT_FOLDER = Path("slurm-jobs")
 # The last thing a script prints. It shows that the log is whole, and outlives Slurm's own record.

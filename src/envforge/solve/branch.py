@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from envforge.matrix.package import Package
+from envforge.model.package import Package
 
 # Each round measures at least one build, so this bounds the downloads of one attempt.
 MAX_ROUNDS = 12

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envforge.errors import InputError
-from envforge.matrix.package import Package, requirement_name, version_key
-from envforge.matrix.profile import project_name
+from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.profile import project_name
+from envforge.model.request import CondaRequirement, PipRequirement, Request
 from envforge.solve import pins
 from envforge.solve.pins import Spec
 from envforge.spec.pip_spec import parse_pip_requirement
-from envforge.spec.request import CondaRequirement, PipRequirement, Request
 
 if TYPE_CHECKING:
     from envforge.build.recipes import Recipe, Recipes

@@ -5,20 +5,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envforge.engines.conda import UNFIT_MARKER, CondaChannels
+from envforge.engines.deadend import DeadEnd
 from envforge.errors import Refusal
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import Package, requirement_name, version_key
-from envforge.matrix.profile import conda_name, profile_of, project_name
-from envforge.network import redact
+from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.profile import conda_name, profile_of, project_name
+from envforge.model.request import CondaRequirement, Request
 from envforge.solve import pins
-from envforge.solve.conda import UNFIT_MARKER, CondaChannels
-from envforge.solve.deadend import DeadEnd
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import known_fault
 from envforge.solve.nearest import dependents, version_in
 from envforge.solve.search import Stuck
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, Request
+from envforge.system.network import redact
 
 _MAX_DETAIL_LINES = 12
 _MAX_PINS_TRIED = 6

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from functools import cache
 
-from envforge.matrix.package import Package
+from envforge.engines.conda import UNFIT_MARKER, CondaChannels, Patch
+from envforge.engines.deadend import DeadEnd, gave_up
 from envforge.matrix.pairs import has_known_pairs, needs_of
-from envforge.matrix.profile import Role, conda_name, role_of
+from envforge.model.package import Package
+from envforge.model.profile import Role, conda_name, role_of
+from envforge.model.request import Request
 from envforge.solve import pins
 from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
-from envforge.solve.conda import UNFIT_MARKER, CondaChannels, Patch
-from envforge.solve.deadend import DeadEnd, gave_up
 from envforge.solve.gate import Gate
 from envforge.solve.mpi import is_without_mpi
-from envforge.spec.request import Request
 
 
 class CondaSide:

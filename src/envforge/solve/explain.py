@@ -10,24 +10,25 @@ from dataclasses import replace
 
 from envforge.errors import Refusal
 from envforge.hardware.drivers import first_driver, newer_levels
-from envforge.hardware.target import Release, Target
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.judge import CPU_BUILD, Judge, is_stated_cpu_build
-from envforge.matrix.package import Package, requirement_name, version_key
 from envforge.matrix.pairs import Conflict
-from envforge.matrix.profile import Role, kernel_holder, project_name, role_of
 from envforge.matrix.report import Result
 from envforge.matrix.verdict import Verdict
-from envforge.solve import pins, torch_index
+from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.profile import Role, kernel_holder, project_name, role_of
+from envforge.model.request import Request
+from envforge.model.target import Release, Target
+from envforge.solve import pins
 from envforge.solve.building import is_buildable
 from envforge.solve.clash import explain_clash, wants_another_torch, why_no_cuda_build
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import Exemption, all_but_cpu_builds, known_fault
-from envforge.solve.indexes import wheel_glibc
 from envforge.solve.nearest import dependents, ways_out
 from envforge.solve.search import Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import Request
+from envforge.sources import torch_index
+from envforge.sources.indexes import wheel_glibc
 
 _ANY_DRIVER = Release(99, 0)
 _ANY_GLIBC = Release(2, 99)

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
+from envforge.engines.conda import CondaChannels
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import Package, requirement_name, version_key
 from envforge.matrix.pairs import needs_of
-from envforge.matrix.profile import Role, is_listed, role_of
+from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.profile import Role, is_listed, role_of
+from envforge.model.request import CondaRequirement, Request
 from envforge.solve import pins
 from envforge.solve.building import BuildPlan, is_buildable, plan_builds
-from envforge.solve.conda import CondaChannels
 from envforge.solve.gate import Exemption, Gate
-from envforge.solve.indexes import wheel_glibc
 from envforge.solve.pins import Spec
 from envforge.solve.search import Search, Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, Request
+from envforge.sources.indexes import wheel_glibc
 
 
 def search(workspace: Workspace, request: Request, judge: Judge) -> Solution:

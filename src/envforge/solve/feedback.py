@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from packaging.markers import UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envforge.hardware.target import Release, Target
-from envforge.matrix.package import Package, normalize, requirement_name, version_key
+from envforge.engines.deadend import DeadEnd
+from envforge.model.package import Package, normalize, requirement_name, version_key
+from envforge.model.request import Request
+from envforge.model.target import Release, Target
 from envforge.solve.branch import Branch
 from envforge.solve.conda_side import CondaSide
-from envforge.solve.deadend import DeadEnd
-from envforge.solve.indexes import wheel_takes_python
 from envforge.solve.pip_side import Base, PipSide
-from envforge.spec.request import Request
+from envforge.sources.indexes import wheel_takes_python
 
 _OLDEST_PYTHON = Release(3, 7)
 

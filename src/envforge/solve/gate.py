@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.judge import CPU_BUILD, Judge, is_stated_cpu_build
-from envforge.matrix.package import Manager, Package
-from envforge.matrix.profile import Role, kernel_holder, profile_of, role_of
+from envforge.model.package import Manager, Package
+from envforge.model.profile import Role, kernel_holder, profile_of, role_of
 from envforge.solve.series import find_end_of_unfit_run, presumed_unfit
 
 Exemption = Callable[[Package], bool]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from envforge.data import load_facts
 from envforge.errors import InputError
-from envforge.solve.sources import DEFAULT_CHANNEL, Sources
+from envforge.model.request import Request
+from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.spec.conda_spec import parse_conda_spec
-from envforge.spec.request import Request
 
 _FAMILIES = ("openmpi", "mpich")
 _OTHERS = ("mvapich", "impi_rt", "impi-devel")

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from envforge.build.recipe import in_range
-from envforge.hardware.target import Release
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import Package, normalize, version_key
-from envforge.matrix.profile import Role, profile_of, project_name
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.profile import Role, profile_of, project_name
+from envforge.model.request import CondaRequirement, Request
+from envforge.model.target import Release
 from envforge.solve import pins
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import known_fault
-from envforge.solve.indexes import wheel_glibc
 from envforge.solve.pins import Spec
 from envforge.solve.search import Solution
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, Request
+from envforge.sources.indexes import wheel_glibc
 
 _MAX_STEPS_UP = 6
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from envforge.matrix.package import Package, requirement_name, version_key
-from envforge.solve.conda import CondaChannels
+from envforge.engines.conda import CondaChannels
+from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.request import Request
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import known_fault
 from envforge.solve.search import Solution
 from envforge.solve.workspace import Workspace
 from envforge.spec.conda_spec import parse_conda_spec
-from envforge.spec.request import Request
 
 
 def with_newest_torch(workspace: Workspace, request: Request, solution: Solution) -> Solution:

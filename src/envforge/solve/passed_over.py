@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from envforge.hardware.target import Release
-from envforge.matrix.package import Package, version_key
-from envforge.matrix.profile import profile_of
-from envforge.solve import pins, torch_index
+from envforge.model.package import Package, version_key
+from envforge.model.profile import profile_of
+from envforge.model.request import Request
+from envforge.model.target import Release
+from envforge.solve import pins
 from envforge.solve.gate import known_fault
-from envforge.solve.indexes import wheel_glibc, wheel_takes_python
 from envforge.solve.pip_side import PipSide
 from envforge.solve.search import Solution
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import Request
+from envforge.sources import torch_index
+from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
 _HELD_BACK = "the other packages and pins do not allow it"
 

@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envforge.hardware.target import Release
+from envforge.engines.deadend import DeadEnd, gave_up
+from envforge.engines.uv import PipAnswer, PipTask, Stub, lacking_extra
 from envforge.matrix.environment import torch_build
-from envforge.matrix.package import Package, normalize, version_key
-from envforge.matrix.profile import is_listed
-from envforge.solve import pins, torch_index
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.profile import is_listed
+from envforge.model.request import PipRequirement, Request
+from envforge.model.target import Release
+from envforge.solve import pins
 from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
-from envforge.solve.contents import Distribution
-from envforge.solve.deadend import DeadEnd, gave_up
 from envforge.solve.gate import Gate
-from envforge.solve.indexes import wheel_glibc, wheel_takes_python
-from envforge.solve.uv import PipAnswer, PipTask, Stub, lacking_extra
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import PipRequirement, Request
+from envforge.sources import torch_index
+from envforge.sources.contents import Distribution
+from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
 _GPU_EXTRA = re.compile(r"[\w-]*(?:cuda|cu\d|gpu)")
 

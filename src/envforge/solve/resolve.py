@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from envforge.errors import Refusal
-from envforge.hardware.target import Target
-from envforge.lock.model import Lock, Provenance, packages_digest
+from envforge.lock.earlier import Change
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import normalize, version_key
-from envforge.matrix.policy import Policy
-from envforge.matrix.profile import Role, is_gpu_user, profile_of
 from envforge.matrix.report import Report
 from envforge.matrix.verdict import Verdict
-from envforge.network import redact
-from envforge.solve.earlier import Change
+from envforge.model.lock import Lock, Provenance, packages_digest
+from envforge.model.package import normalize, version_key
+from envforge.model.policy import Policy
+from envforge.model.profile import Role, is_gpu_user, profile_of
+from envforge.model.request import Request
+from envforge.model.target import Target
 from envforge.solve.fallback import search
 from envforge.solve.feedback import active_requirements
 from envforge.solve.newest_torch import with_newest_torch
 from envforge.solve.passed_over import NewerTorches
 from envforge.solve.search import Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import Request
+from envforge.system.network import redact
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from envforge.hardware.target import Target
-from envforge.matrix.package import Package, normalize, version_key
-from envforge.solve.deadend import DeadEnd
-from envforge.solve.uv import PipAnswer, PipTask
+from envforge.engines.deadend import DeadEnd
+from envforge.engines.uv import PipAnswer, PipTask
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.target import Target
 
 if TYPE_CHECKING:
-    from envforge.solve.source_release import SourceFacts
     from envforge.solve.workspace import Workspace
+    from envforge.sources.source_release import SourceFacts
 
 Declared = dict[tuple[str, str | None], tuple[str, ...]]
 

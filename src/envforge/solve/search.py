@@ -9,25 +9,25 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from envforge.build.toolchain import NoToolchain
+from envforge.engines.deadend import DeadEnd, gave_up
+from envforge.engines.uv import PipAnswer, lacking_extra
 from envforge.errors import Refusal
 from envforge.matrix import extensions
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import Package
 from envforge.matrix.pairs import Conflict, ConflictKind, needs_of
-from envforge.matrix.profile import conda_name
 from envforge.matrix.report import Report
+from envforge.model.package import Package
+from envforge.model.profile import conda_name
+from envforge.model.request import Request
 from envforge.solve.branch import Branch
 from envforge.solve.building import BuildPlan, in_build_order
 from envforge.solve.conda_side import CondaSide
-from envforge.solve.deadend import DeadEnd, gave_up
 from envforge.solve.feedback import Feedback, Wish
 from envforge.solve.gate import Gate
 from envforge.solve.pip_side import Base, PipSide
 from envforge.solve.toolchain_step import ToolchainStep, range_conflicts
-from envforge.solve.uv import PipAnswer, lacking_extra
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import Request
 
 MAX_ATTEMPTS = 24
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from envforge.hardware.toolkits import Toolkit
 from envforge.matrix.judge import Judge
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.package import Package, version_key
-from envforge.matrix.profile import Role, profile_of
 from envforge.matrix.report import Evidence
 from envforge.matrix.store import build_number, build_of
 from envforge.matrix.verdict import predates
+from envforge.model.package import Package, version_key
+from envforge.model.profile import Role, profile_of
+from envforge.model.toolkits import Toolkit
 
 
 class _Place(NamedTuple):

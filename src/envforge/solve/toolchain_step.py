@@ -7,9 +7,9 @@ from envforge.build.recipe import in_range
 from envforge.build.toolchain import NoToolchain, toolchain_fault, toolchain_specs
 from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import Package, requirement_name
 from envforge.matrix.pairs import Conflict, Need
-from envforge.matrix.profile import project_name
+from envforge.model.package import Package, requirement_name
+from envforge.model.profile import project_name
 from envforge.solve.branch import Branch
 from envforge.solve.building import Building
 

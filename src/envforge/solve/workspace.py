@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from envforge.hardware.target import Target
+from envforge.engines.conda import CondaChannels
+from envforge.engines.deadend import DeadEnd
+from envforge.engines.uv import PipAnswer, PipTask, compile_requirements, projects_not_found
 from envforge.matrix.measurer import Measurer, Progress, quiet
-from envforge.matrix.package import Package
 from envforge.matrix.store import Matrix
+from envforge.model.package import Package
+from envforge.model.sources import Sources
+from envforge.model.target import Target
 from envforge.solve.building import Building
-from envforge.solve.conda import CondaChannels
-from envforge.solve.contents import Contents
-from envforge.solve.deadend import DeadEnd
-from envforge.solve.indexes import PipIndexes
 from envforge.solve.sdists import Sdists
-from envforge.solve.sources import Sources
-from envforge.solve.uv import PipAnswer, PipTask, compile_requirements, projects_not_found
+from envforge.sources.contents import Contents
+from envforge.sources.indexes import PipIndexes
 
 
 class Workspace:

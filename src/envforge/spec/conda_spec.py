@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from envforge.credentials import mask
 from envforge.errors import InputError
+from envforge.model.request import COMMAND_LINE, CondaRequirement, Origin
 from envforge.spec import typos
-from envforge.spec.request import COMMAND_LINE, CondaRequirement, Origin
+from envforge.system.credentials import mask
 
 _SUBDIR = r"noarch|(?:linux|osx|win)-(?:32|64|aarch64|arm64|armv[67]l|ppc64le|s390x)"
 _PACKAGE_URL = re.compile(

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from envforge.errors import InputError
+from envforge.model.request import Origin
 from envforge.spec.conda_spec import is_package_url, parse_conda_spec
 from envforge.spec.draft import Draft
 from envforge.spec.pip_spec import parse_pip_requirement
-from envforge.spec.request import Origin
 from envforge.spec.requirements_txt import logical_lines
 
 _HEADER = re.compile(r"^(?:@EXPLICIT\s*$|#\s*\$ conda create --name)", re.MULTILINE | re.IGNORECASE)

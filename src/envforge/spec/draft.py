@@ -5,13 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envforge.credentials import mask, without_secret_variables
 from envforge.data import load_facts
 from envforge.errors import InputError
-from envforge.spec import typos
-from envforge.spec.conda_spec import is_package_url, normalise_channel, parse_conda_spec
-from envforge.spec.pip_spec import local_path, parse_pip_requirement
-from envforge.spec.request import (
+from envforge.model.request import (
     CondaRequirement,
     Origin,
     PipRequirement,
@@ -19,6 +15,10 @@ from envforge.spec.request import (
     Request,
     Skipped,
 )
+from envforge.spec import typos
+from envforge.spec.conda_spec import is_package_url, normalise_channel, parse_conda_spec
+from envforge.spec.pip_spec import local_path, parse_pip_requirement
+from envforge.system.credentials import mask, without_secret_variables
 
 # The build strings that conda's listings give to what pip installed.
 _PIP_BUILDS = ("=pypi_0", "=<pip>", "=dev_0")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from envforge import yamlfile
+from envforge.model.request import Origin
 from envforge.spec import selectors, typos
 from envforge.spec.draft import Draft
-from envforge.spec.request import Origin
 from envforge.spec.requirements_txt import Place, read_line, source_location
-from envforge.yamlfile import Mapping, Node, Scalar, Sequence, YamlError
+from envforge.system import yamlfile
+from envforge.system.yamlfile import Mapping, Node, Scalar, Sequence, YamlError
 
 _KEYS = ("name", "channels", "dependencies", "variables", "prefix", "platforms")
 _CONSTRAINT_KEYS = ("run_constrained", "run_constraints", "constraints", "constrains")

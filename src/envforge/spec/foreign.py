@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from envforge.data import load_facts
-from envforge.spec.request import CondaRequirement
+from envforge.model.request import CondaRequirement
 
 _FEWEST_PINS = 3
 _PINNED_SHARE = 0.8

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.files import read_text
+from envforge.model.request import COMMAND_LINE, Origin, Request
 from envforge.spec import conda_txt, foreign, selectors
 from envforge.spec.draft import Draft
 from envforge.spec.environment_yml import read_environment
-from envforge.spec.request import COMMAND_LINE, Origin, Request
 from envforge.spec.requirements_txt import Place, read_line, read_requirements
 from envforge.spec.review import review
+from envforge.system.files import read_text
 
 _FILE_NAME = re.compile(r"[^<>=]*\.(?:ya?ml|txt|toml|in)", re.IGNORECASE)
 # A real package, whose name only looks like a file's.

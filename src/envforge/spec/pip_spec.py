@@ -18,8 +18,8 @@ from packaging.utils import (
 from packaging.version import InvalidVersion, Version
 
 from envforge.errors import InputError
+from envforge.model.request import COMMAND_LINE, Origin, PipRequirement
 from envforge.spec import typos
-from envforge.spec.request import COMMAND_LINE, Origin, PipRequirement
 
 _EDITABLE = re.compile(r"(?:-e ?|--editable[ =])(?=\S)")
 _HASH_OPTION = re.compile(r" --hash[ =](\S+)", re.IGNORECASE)

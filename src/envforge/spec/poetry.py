@@ -3,7 +3,7 @@
 import re
 
 from envforge.errors import InputError
-from envforge.spec.request import Origin
+from envforge.model.request import Origin
 from envforge.spec.requirements_txt import source_location
 from envforge.spec.toml_file import Table, TomlFile, all_markers
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envforge.model.request import Origin
 from envforge.spec.draft import Draft
 from envforge.spec.pixi import read_pixi
 from envforge.spec.poetry import read_poetry
-from envforge.spec.request import Origin
 from envforge.spec.requirements_txt import Place, include, source_location
 from envforge.spec.toml_file import Table, TomlFile, all_markers
 

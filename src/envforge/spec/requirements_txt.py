@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.files import read_text
+from envforge.model.request import Origin
 from envforge.spec import typos
 from envforge.spec.draft import Draft
-from envforge.spec.request import Origin
+from envforge.system.files import read_text
 
 MAX_INCLUDE_DEPTH = 30
 

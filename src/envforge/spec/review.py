@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envforge.data import load_facts
+from envforge.model.request import CondaRequirement, PipRequirement
 from envforge.spec import conda_spec, pip_spec
 from envforge.spec.draft import Draft
 from envforge.spec.foreign import system_of
-from envforge.spec.request import CondaRequirement, PipRequirement
 
 _Entry = TypeVar("_Entry", CondaRequirement, PipRequirement)
 _SYSTEM_NAMES = {"win": "Windows", "osx": "macOS", "linux": "Linux"}

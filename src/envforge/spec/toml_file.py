@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from envforge.model.request import Origin
 from envforge.spec.draft import Draft
-from envforge.spec.request import Origin
 
 Table = dict[str, Any]
 _Value = TypeVar("_Value")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
-from envforge.credentials import mask
 from envforge.errors import InputError
+from envforge.system.credentials import mask
 
 MAX_SPEC_LENGTH = 4096
 

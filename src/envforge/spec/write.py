@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from envforge.network import redact
-from envforge.spec.request import Request
-from envforge.yamldump import dump_yaml
+from envforge.model.request import Request
+from envforge.system.network import redact
+from envforge.system.yamldump import dump_yaml
 
 CONSTRAINTS_FILENAME = "constraints.fixed.txt"
 

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.diagnose.doctor.subject import Subject, is_assumed
-from envforge.hardware.target import Gpu, Release, Target
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.fatbin import MAGIC, CorruptBinary
 from envforge.matrix.installed import Installed, measure_installed
 from envforge.matrix.judge import CPU_BUILD, Judge
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.measurer import Measurer
-from envforge.matrix.package import Package
 from envforge.matrix.pairs import Conflict
-from envforge.matrix.policy import Policy
-from envforge.matrix.profile import Role, conda_name, is_listed, kernel_holder, profile_of
 from envforge.matrix.report import Report, Result
 from envforge.matrix.store import Matrix
 from envforge.matrix.verdict import Verdict
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.profile import Role, conda_name, is_listed, kernel_holder, profile_of
+from envforge.model.target import Gpu, Release, Target
 
 _ANY_DRIVER = Release(99, 0)
 _GPU_OR_TORCH = re.compile(r"libcud(a|art)[.-]|libnvrtc|libc10|libtorch")

@@ -6,9 +6,9 @@ from pathlib import Path
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.errors import InputError
 from envforge.lock.conda_lock import read_lock
-from envforge.lock.model import LOCK_FILENAME, Lock
 from envforge.matrix.installed import Prefix
-from envforge.matrix.package import Package, normalize, version_key
+from envforge.model.lock import LOCK_FILENAME, Lock
+from envforge.model.package import Package, normalize, version_key
 
 _KEPT_LOCK = Path("conda-meta", "envforge", LOCK_FILENAME)
 _NEARBY_LOCK = Path("locks", LOCK_FILENAME)

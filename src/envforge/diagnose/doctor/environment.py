@@ -12,9 +12,9 @@ from envforge.diagnose.doctor.subject import Subject
 from envforge.diagnose.doctor.system_libraries import check_glibc, check_libstdcxx, check_platform
 from envforge.diagnose.doctor.toolchain import check_toolchain
 from envforge.diagnose.doctor.torch_links import TorchLinks, two_torches
-from envforge.hardware.target import Target
 from envforge.matrix.installed import Prefix, read_prefix
-from envforge.matrix.policy import Policy
+from envforge.model.policy import Policy
+from envforge.model.target import Target
 
 
 def diagnose_environment(

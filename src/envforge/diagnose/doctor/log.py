@@ -15,7 +15,6 @@ from functools import cached_property
 from itertools import accumulate
 from typing import IO
 
-from envforge.credentials import mask
 from envforge.diagnose.doctor.finding import Diagnosis, Finding
 from envforge.diagnose.doctor.log_blocks import LINES_AFTER, LINES_BEFORE, Block, read_blocks
 from envforge.diagnose.doctor.log_values import with_derived
@@ -28,6 +27,7 @@ from envforge.diagnose.doctor.signatures import (
     shape_of,
 )
 from envforge.errors import InputError
+from envforge.system.credentials import mask
 
 _WRAPPED_LINES = 4  # how far to either side a message may run on
 _REACH = 400  # characters to either side of a match that are quoted, and searched for details

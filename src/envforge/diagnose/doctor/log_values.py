@@ -5,9 +5,9 @@ import re
 from envforge.diagnose.doctor.signatures import Values
 from envforge.hardware import compilers
 from envforge.hardware.drivers import first_driver
-from envforge.hardware.target import Capability, Release
-from envforge.matrix.archs import Arch
-from envforge.matrix.profile import project_name
+from envforge.model.archs import Arch
+from envforge.model.profile import project_name
+from envforge.model.target import Capability, Release
 
 _PACKAGE_IN_PATH = re.compile(r"-packages/(?:\w+/\.\./)*([A-Za-z]\w*)/(?!\.\./)")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from envforge.diagnose.doctor.elf import Binary, read_binary
-from envforge.hardware.target import Target
+from envforge.matrix.elf import Binary, read_binary
 from envforge.matrix.installed import Installed, Prefix
-from envforge.matrix.profile import Role, project_name, role_of
+from envforge.model.profile import Role, project_name, role_of
+from envforge.model.target import Target
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/usr/lib", "/lib")
 # What a compiler links against, for a system that is not this one. None of it is ever loaded.

@@ -10,12 +10,12 @@ from shlex import quote
 
 from packaging.version import Version
 
-from envforge.diagnose.doctor.elf import defined_versions
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.diagnose.doctor.subject import Subject, is_assumed
 from envforge.hardware.detection import detect_host
-from envforge.hardware.target import Release, Target
-from envforge.matrix.package import version_key
+from envforge.matrix.elf import defined_versions
+from envforge.model.package import version_key
+from envforge.model.target import Release, Target
 
 _GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
 _LIBSTDCXX = "libstdc++.so.6"

@@ -11,10 +11,10 @@ from pathlib import Path
 from envforge.diagnose.doctor.finding import Diagnosis, Finding
 from envforge.diagnose.doctor.subject import Subject
 from envforge.hardware import compilers
-from envforge.hardware.target import Release
 from envforge.matrix.extensions import TorchBuild
-from envforge.matrix.package import version_key
-from envforge.matrix.profile import matches
+from envforge.model.package import version_key
+from envforge.model.profile import matches
+from envforge.model.target import Release
 
 _NVCC_PACKAGES = ("cuda-nvcc", "cuda-nvcc-impl", "cuda-nvcc_linux-*", "cudatoolkit-dev")
 _GCC_PACKAGES = ("gxx_impl_linux-*", "gxx_linux-*", "gxx", "gcc_impl_linux-*", "gcc_linux-*", "gcc")

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from envforge.diagnose.doctor.elf import Binary, Symbols, read_symbols
 from envforge.diagnose.doctor.finding import Finding
 from envforge.diagnose.doctor.subject import Subject
-from envforge.files import read_text
-from envforge.hardware.target import Release, Target
+from envforge.matrix.elf import Binary, Symbols, read_symbols
 from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.installed import Installed
-from envforge.matrix.package import Package
 from envforge.matrix.pairs import Conflict, ConflictKind
-from envforge.matrix.profile import Role, role_of
+from envforge.model.package import Package
+from envforge.model.profile import Role, role_of
+from envforge.model.target import Release, Target
+from envforge.system.files import read_text
 
 _TORCH_LIBRARY = re.compile(r"lib(?:c10|torch)(?:_(?:cpu|python|cuda|cuda_cu|cuda_cpp))?\.so")
 # Mangled names in torch's namespaces: functions, const methods, vtables and type information.

@@ -16,9 +16,9 @@ def check_source_builds(prefix: Path) -> Outcome | None:
         return None
     # Slow to import, and most environments have no builds.
     from envforge.lock.conda_lock import read_lock
-    from envforge.lock.model import LOCK_FILENAME
     from envforge.matrix.installed import read_prefix
-    from envforge.matrix.package import normalize
+    from envforge.model.lock import LOCK_FILENAME
+    from envforge.model.package import normalize
 
     try:
         builds = read_lock(folder / LOCK_FILENAME).source_builds

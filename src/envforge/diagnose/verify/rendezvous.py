@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from envforge.cache import cache_dir
 from envforge.diagnose.verify.launch import Launch
 from envforge.diagnose.verify.link import Link
 from envforge.errors import EnvforgeError, OutsideError
-from envforge.files import replace_files
+from envforge.system.cache import cache_dir
+from envforge.system.files import replace_files
 
 _PORTS = range(20000, 29000)  # below torchrun's defaults and the kernel's ephemeral ports
 _PORTS_TRIED = 3

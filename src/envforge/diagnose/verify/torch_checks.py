@@ -6,8 +6,8 @@ from typing import Any
 
 from envforge.diagnose.verify.report import Outcome, skipped
 from envforge.diagnose.verify.session import Session
-from envforge.hardware.target import Capability, Release
-from envforge.matrix.archs import Arch, best_arch
+from envforge.model.archs import Arch, best_arch
+from envforge.model.target import Capability, Release
 
 # The module to import, and the name of its check.
 EXTENSIONS = {

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from envforge.network import redact
+from envforge.lock.earlier import Change
+from envforge.model.request import CondaRequirement, Request
 from envforge.solve import pins
-from envforge.solve.earlier import Change
 from envforge.solve.pins import Spec
-from envforge.spec.request import CondaRequirement, Request
+from envforge.system.network import redact
 
 
 @dataclass(frozen=True)

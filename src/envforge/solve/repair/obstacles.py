@@ -2,15 +2,15 @@
 
 from envforge.build.recipe import in_range
 from envforge.matrix.judge import Judge
-from envforge.matrix.package import Package
-from envforge.matrix.profile import is_listed
+from envforge.model.package import Package
+from envforge.model.profile import is_listed
+from envforge.model.request import CondaRequirement
 from envforge.solve import pins
 from envforge.solve.clash import describe_unmet, unmet_depends, what_exists
 from envforge.solve.gate import known_fault
 from envforge.solve.nearest import fit_versions
 from envforge.solve.repair.translate import has_cuda_tag
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement
 
 _TORCHES = (
     Package(manager="conda", name="pytorch", version=""),

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from envforge.errors import Refusal
+from envforge.lock.earlier import Change
 from envforge.matrix.environment import torch_build
 from envforge.matrix.judge import Judge
-from envforge.matrix.profile import is_listed
-from envforge.network import redact
-from envforge.solve import torch_index
-from envforge.solve.earlier import Change
+from envforge.model.profile import is_listed
+from envforge.model.request import CondaRequirement, Request
+from envforge.model.sources import Sources
 from envforge.solve.fallback import try_search
 from envforge.solve.repair.draft import Draft, Edit
 from envforge.solve.repair.relax import Relaxer, Repaired
@@ -20,9 +20,9 @@ from envforge.solve.repair.translate import (
     without_retired_channels,
 )
 from envforge.solve.search import Solution
-from envforge.solve.sources import Sources
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, Request
+from envforge.sources import torch_index
+from envforge.system.network import redact
 
 _MOST_EXPLAINED = 3  # each costs several solves
 _CLASHES = "no build that runs on the target can be installed beside the other packages"

@@ -13,11 +13,11 @@ from itertools import groupby
 from packaging.version import Version
 
 from envforge.errors import Refusal
-from envforge.hardware.target import Release
 from envforge.matrix.judge import CPU_BUILD, Judge
-from envforge.matrix.package import Manager, Package, version_key
-from envforge.matrix.profile import is_listed, profile_of
-from envforge.network import redact
+from envforge.model.package import Manager, Package, version_key
+from envforge.model.profile import is_listed, profile_of
+from envforge.model.request import CondaRequirement, Request
+from envforge.model.target import Release
 from envforge.solve import pins
 from envforge.solve.explain import Explainer
 from envforge.solve.fallback import search, try_search
@@ -30,7 +30,7 @@ from envforge.solve.repair.sides import is_family
 from envforge.solve.repair.translate import is_cuda_chooser
 from envforge.solve.search import Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, Request
+from envforge.system.network import redact
 
 _TORCH_STEPS = 8
 _PIN_STEPS = 3

@@ -3,14 +3,14 @@
 import re
 from dataclasses import replace
 
-from envforge.hardware.target import Target
-from envforge.matrix.package import version_key
-from envforge.matrix.profile import Role, is_listed, role_of
+from envforge.model.package import version_key
+from envforge.model.profile import Role, is_listed, role_of
+from envforge.model.request import CondaRequirement, PipRequirement
+from envforge.model.target import Target
 from envforge.solve import pins
 from envforge.solve.pins import Spec
 from envforge.solve.repair.draft import Draft, Edit
 from envforge.solve.workspace import Workspace
-from envforge.spec.request import CondaRequirement, PipRequirement
 
 
 def is_family(spec: Spec) -> bool:

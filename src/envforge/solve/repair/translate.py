@@ -4,18 +4,18 @@ import re
 from dataclasses import replace
 
 from envforge.data import load_facts
-from envforge.hardware.target import Target
-from envforge.matrix.package import normalize
-from envforge.matrix.profile import matches
+from envforge.engines.conda import CondaChannels
+from envforge.model.package import normalize
+from envforge.model.profile import matches
+from envforge.model.request import CondaRequirement, PipRequirement, Request
+from envforge.model.sources import DEFAULT_CHANNEL, Sources
+from envforge.model.target import Target
 from envforge.solve import pins
-from envforge.solve.conda import CondaChannels
 from envforge.solve.pins import Spec
 from envforge.solve.repair.draft import Draft, Edit
 from envforge.solve.repair.sides import is_family
-from envforge.solve.sources import DEFAULT_CHANNEL, Sources
 from envforge.spec.conda_spec import parse_conda_spec
 from envforge.spec.foreign import system_of
-from envforge.spec.request import CondaRequirement, PipRequirement, Request
 
 _TORCH_PAGE = re.compile(r"(.*/whl)/(?:(?:cu\d+|cpu)(?:/.*)?|torch_stable\.html)$")
 _PYG_PAGE = re.compile(r"(.*)/torch-[\d.]+(?:\+|%2B)\w+\.html$", re.IGNORECASE)

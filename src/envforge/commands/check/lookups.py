@@ -1,0 +1,21 @@
+"""Where a check may look for what a lock leaves out. It never loads a solver to do so."""
+
+from envforge.commands.check.records import Records
+from envforge.matrix.measurer import Progress
+from envforge.matrix.store import Matrix
+from envforge.model.sources import Sources
+from envforge.sources.contents import Contents
+from envforge.sources.indexes import PipIndexes
+
+WORKERS = 8
+OFFLINE = "it is not in the matrix or the cache, and --offline forbids a look-up"
+
+
+class Lookups:
+    def __init__(self, sources: Sources, matrix: Matrix, progress: Progress) -> None:
+        self.sources = sources
+        self.matrix = matrix
+        self.progress = progress
+        self.records = Records()
+        self.indexes = PipIndexes(sources)
+        self.contents = Contents(offline=sources.offline)

@@ -1,0 +1,170 @@
+"""One run of `check`: read the file, choose the targets, judge each environment on each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+
+from envforge.commands.check.environments import find_environments
+from envforge.commands.check.findings import Findings, examine
+from envforge.commands.check.lookups import Lookups
+from envforge.errors import InputError
+from envforge.hardware.selection import TargetFlags, select_targets
+from envforge.lock.formats import Format, LockFile, open_lock
+from envforge.lock.listing import Choice
+from envforge.matrix.judge import Judge
+from envforge.matrix.measurer import Measurer, Progress, quiet
+from envforge.matrix.report import Result
+from envforge.matrix.store import Matrix
+from envforge.matrix.verdict import Verdict
+from envforge.model.lock import LOCK_FILENAME, Provenance
+from envforge.model.policy import Policy
+from envforge.model.sources import Sources, combine
+from envforge.model.target import Release
+
+ALTERED = (
+    "the package list was changed after envforge wrote this lock, by hand or by another tool "
+    "such as conda-lock; run `envforge resolve` again"
+)
+
+
+@dataclass(kw_only=True)
+class CheckOutcome:
+    path: Path
+    format: Format
+    allow_unknown: bool = False
+    uses_stored_target: bool = False
+    was_altered: bool = False
+    findings: list[Findings] = field(default_factory=list)  # for each target and environment
+    measuring_bytes: int = 0
+
+    @property
+    def ok(self) -> bool:
+        is_refused = self.problems or any(result.refused for result in self.results)
+        return not is_refused and (self.allow_unknown or not self.unknown)
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for findings in self.findings for result in findings.results]
+
+    @property
+    def unknown(self) -> list[Result]:
+        return [result for result in self.results if result.verdict is Verdict.UNKNOWN]
+
+    @property
+    def problems(self) -> list[str]:
+        found = (problem for findings in self.findings for problem in findings.problems)
+        return [ALTERED] * self.was_altered + list(dict.fromkeys(found))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for findings in self.findings for note in findings.notes))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for findings in self.findings for text in findings.warnings))
+
+
+def check_file(
+    path: str | PathLike[str],
+    targets: TargetFlags | None = None,
+    *,
+    sources: Sources | None = None,
+    allow_jit: bool = False,
+    strict_driver: bool = False,
+    allow_unknown: bool = False,
+    python: str | None = None,
+    environments: Sequence[str] = (),
+    extras: Sequence[str] = (),
+    progress: Progress = quiet,
+) -> CheckOutcome:
+    """Judge a lock. Without `targets`: on the one stored in envforge's own, else on this machine.
+
+    A lock that does not run is an outcome. A file or an argument that is wrong raises InputError.
+    """
+    targets, sources = targets or TargetFlags(), sources or Sources()
+    own_locks = _locks_by_target(Path(path), targets)
+    whole = Path(path) / LOCK_FILENAME if Path(path).is_dir() else Path(path)
+    file = next(iter(own_locks.values()), None) or open_lock(whole)
+    choice = Choice(
+        platform="", python=_parse_python(python), environments=(*environments,), extras=(*extras,)
+    )
+    _refuse_idle_choices(file, choice)
+    shown = Path(path) if own_locks else file.path
+    outcome = CheckOutcome(path=shown, format=file.format, allow_unknown=allow_unknown)
+    stored = None if targets.given() else _stored(file)
+    outcome.uses_stored_target = stored is not None
+    measurer = Measurer(Matrix(), offline=sources.offline, outage_is_fatal=False, progress=progress)
+    for target in [stored.target] if stored else select_targets(targets):
+        file = own_locks.get(target.name, file)
+        own = _stored(file) if own_locks else stored
+        kept = own.policy if own else Policy()
+        policy = Policy(
+            allow_jit=allow_jit or kept.allow_jit, strict_driver=strict_driver or kept.strict_driver
+        )
+        _check_on(
+            outcome,
+            file,
+            replace(choice, platform=target.platform),
+            sources,
+            Judge(target, policy, measurer),
+            progress,
+        )
+    outcome.measuring_bytes = measurer.downloaded_bytes
+    return outcome
+
+
+def _locks_by_target(folder: Path, flags: TargetFlags) -> dict[str | None, LockFile]:
+    """`resolve` writes a saved target's lock to a folder of that name."""
+    is_saved = flags.target or flags.all_targets
+    if not (is_saved and folder.is_dir()) or (folder / LOCK_FILENAME).exists():
+        return {}
+    names = (target.name or "" for target in select_targets(flags))
+    return {name: open_lock(folder / name / LOCK_FILENAME) for name in names}
+
+
+def _stored(file: LockFile) -> Provenance | None:
+    lock = file.conda_lock()
+    return lock.provenance if lock else None
+
+
+def _check_on(
+    outcome: CheckOutcome,
+    file: LockFile,
+    choice: Choice,
+    flags: Sources,
+    judge: Judge,
+    progress: Progress,
+) -> None:
+    listings, lock = file.listings(choice), file.conda_lock(choice.platform)
+    if not any(listing.packages or listing.pins for listing in listings):
+        raise InputError(
+            f"{file.path} lists no packages for {choice.platform}.",
+            "Check that this is the file you meant, and that it is whole.",
+        )
+    lookups = Lookups(combine(flags, listings[0].request)[0], judge.matrix, progress)
+    outcome.was_altered |= bool(lock and lock.was_altered)
+    for environment in find_environments(listings, lookups, judge.target):
+        outcome.findings.append(examine(judge, environment, lock))
+
+
+def _parse_python(text: str | None) -> Release | None:
+    if text is None or re.fullmatch(r"3\.\d+(\.\d+)?", text):
+        return Release.parse(text) if text else None
+    raise InputError(f"--python {text} is not a Python version.", "Write it as 3.12.")
+
+
+def _refuse_idle_choices(file: LockFile, choice: Choice) -> None:
+    """A flag that did nothing would leave its user sure of a check that was never made."""
+    has_own_python = file.format in (Format.CONDA_LOCK, Format.PIXI, Format.EXPLICIT)
+    idle = {
+        "--environment": choice.environments and file.format is not Format.PIXI,
+        "--extra": choice.extras and file.format not in (Format.UV, Format.PYLOCK),
+        "--python": choice.python and has_own_python,
+    }
+    for flag in filter(idle.get, idle):
+        raise InputError(
+            f"{flag} has nothing to choose from in {file.path} (format: {file.format}).",
+            f"Leave out {flag}.",
+        )

@@ -1,0 +1,357 @@
+"""The conda adapter. rattler's types do not leave this module."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import chain
+from threading import Thread
+
+from rattler import (
+    BuildString,
+    Channel,
+    ChannelPriority,
+    Gateway,
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    RepoDataRecord,
+    SourceConfig,
+    Subdir,
+    Version,
+    solve,
+)
+from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
+
+from envforge.data import load_facts
+from envforge.engines.conda_client import client_for
+from envforge.engines.deadend import DeadEnd
+from envforge.engines.list_reuse import reusable_channels
+from envforge.errors import InputError, OutsideError
+from envforge.model.package import Package, requirement_name
+from envforge.model.sources import Sources
+from envforge.model.target import Target
+from envforge.system import network
+from envforge.system.cache import cache_dir
+from envforge.system.credentials import expand_variables, set_login_aside
+from envforge.system.site_settings import channel_addresses, export_network_settings
+
+# An excluded build keeps its place in its channel, so that the solver cannot fall through to a
+# channel of lower priority, and gains this dependency, which nothing provides.
+UNFIT_MARKER = "__a_build_that_runs_on_the_target"
+
+VirtualPackage = tuple[str, str, str]  # name, version, build
+
+
+@dataclass(frozen=True)
+class Patch:
+    """What to add to a build's metadata for one solve."""
+
+    depends: tuple[str, ...] = ()
+    constrains: tuple[str, ...] = ()
+
+
+class _RecordSource:
+    """One channel's records, served from memory."""
+
+    def __init__(self) -> None:
+        self.records: defaultdict[tuple[str, str], list[RepoDataRecord]] = defaultdict(list)
+
+    async def fetch_package_records(
+        self, platform: Subdir, name: PackageName
+    ) -> list[RepoDataRecord]:
+        return self.records.get((str(platform), name.normalized), [])
+
+    def package_names(self, platform: Subdir) -> list[str]:
+        return [name for subdir, name in self.records if subdir == str(platform)]
+
+
+def channel_urls(channel: str) -> list[str]:
+    addresses = channel_addresses(channel) or load_facts("sources")["channel_groups"].get(channel)
+    try:
+        named = (set_login_aside(expand_variables(url)) for url in addresses or [channel])
+        return [Channel(address).base_url.rstrip("/") for address in named]
+    except InvalidChannelError as error:
+        raise InputError(
+            f"{network.redact(channel)} is not a channel: {error}.",
+            "Give a name such as conda-forge, a URL or a folder.",
+        ) from error
+
+
+class CondaChannels:
+    """The records of some channels for one platform, loaded as they are needed."""
+
+    def __init__(self, sources: Sources, platform: str, *, refresh: bool = False) -> None:
+        self._sources = sources
+        self._platform = platform
+        self._subdirs = [Subdir(platform), Subdir("noarch")]
+        urls = (url for channel in sources.channels for url in channel_urls(channel))
+        self._urls = list({_bare(url): url for url in urls}.values())
+        export_network_settings()
+        folder, subdirs = cache_dir("repodata"), (platform, "noarch")
+        reused = [] if refresh else reusable_channels(folder, self._urls, subdirs)
+        self._gateway = Gateway(
+            cache_dir=folder,
+            per_channel_config={
+                f"{url}/": SourceConfig(cache_action="force-cache-only") for url in reused
+            },
+            default_config=SourceConfig(
+                cache_action="force-cache-only" if sources.offline else "cache-or-fetch"
+            ),
+            client=client_for(self._urls),
+        )
+        self._served = {url: _RecordSource() for url in self._urls}
+        self._records: dict[str, list[RepoDataRecord]] = {}
+        self._packages: dict[str, dict[Package, RepoDataRecord]] = {}
+        self._matching: dict[str, list[Package]] = {}
+        self._by_url: dict[str, Package] = {}
+        self._patched: dict[Package, tuple[Patch, list[str]]] = {}
+        self._expanded: set[str] = set()
+        self._ahead: Future[None] | None = None
+        self._solved: dict[object, list[Package] | DeadEnd] = {}
+
+    def start_loading(self, names: Iterable[str]) -> None:
+        """rattler fetches and parses on its own threads, while Python gets on with starting up."""
+        ahead: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                self._load(names, recursive=True)
+                ahead.set_result(None)
+            except BaseException as error:
+                ahead.set_exception(error)
+
+        self._ahead = ahead
+        # Not an executor, whose thread would hold up the exit after Ctrl-C.
+        Thread(target=work, daemon=True).start()
+
+    def load(self, names: Iterable[str], *, recursive: bool = True) -> None:
+        if self._ahead:
+            self._ahead.result()
+        self._load(names, recursive=recursive)
+
+    def _load(self, names: Iterable[str], *, recursive: bool) -> None:
+        wanted = sorted(set(names) - (self._expanded if recursive else self._records.keys()))
+        if not wanted:
+            return
+        known = set(self._records)
+        for url, records in zip(
+            self._urls, asyncio.run(self._query(wanted, recursive)), strict=True
+        ):
+            served = self._served[url].records
+            for record in records:
+                name = record.name.normalized
+                if name not in known:
+                    self._records.setdefault(name, []).append(record)
+                    subdir = "noarch" if record.subdir == "noarch" else self._platform
+                    served[subdir, name].append(record)
+        for name in wanted:
+            self._records.setdefault(name, [])
+        if recursive:
+            self._expanded.update(wanted)
+
+    def load_specs(self, specs: Iterable[str]) -> None:
+        self.load({_spec_name(spec) for spec in specs} - {UNFIT_MARKER})
+
+    def loaded_names(self) -> list[str]:
+        return [name for name, records in self._records.items() if records]
+
+    def all_names(self) -> list[str]:
+        async def query() -> list[PackageName]:
+            channels = [Channel(url) for url in self._urls]
+            return await self._gateway.names(channels, self._subdirs, channel_relations="disabled")
+
+        return [name.normalized for name in asyncio.run(query())]
+
+    def builds(self, name: str) -> list[Package]:
+        """Every build of a package, less those past the cut-off date."""
+        if name not in self._packages:
+            self.load([name], recursive=False)
+            self._packages[name] = {
+                self._package(record): record
+                for record in self._records[name]
+                if self._is_old_enough(record)
+            }
+        return list(self._packages[name])
+
+    def matching(self, spec: str) -> list[Package]:
+        if spec not in self._matching:
+            parsed, name = _match_spec(spec), _spec_name(spec)
+            builds = self.builds(name)
+            self._matching[spec] = [p for p in builds if parsed.matches(self._packages[name][p])]
+        return self._matching[spec]
+
+    def solve(
+        self,
+        specs: Sequence[str],
+        constraints: Sequence[str],
+        target: Target,
+        patches: Mapping[Package, Patch],
+        preferred: Sequence[Package] = (),
+    ) -> list[Package]:
+        """Explanations, repairs and other targets ask the same questions many times."""
+        machine = _virtual_packages(target)
+        key = (*map(tuple, (specs, constraints, machine, preferred)), frozenset(patches.items()))
+        if key not in self._solved:
+            try:
+                self._solved[key] = self._solve(specs, constraints, machine, patches, preferred)
+            except DeadEnd as dead_end:
+                self._solved[key] = dead_end
+        outcome = self._solved[key]
+        if isinstance(outcome, DeadEnd):
+            raise outcome
+        return outcome
+
+    def _solve(
+        self,
+        specs: Sequence[str],
+        constraints: Sequence[str],
+        machine: Sequence[VirtualPackage],
+        patches: Mapping[Package, Patch],
+        preferred: Sequence[Package],
+    ) -> list[Package]:
+        added = (text for patch in patches.values() for text in patch.depends)
+        self.load_specs({*specs, *added})
+        self._apply(patches)
+        flexible = self._sources.channel_priority == "flexible"
+        # One channel has no priority to keep, and its records go in faster as a plain list.
+        is_single = len(self._urls) == 1
+        plain = chain.from_iterable(self._records.values()) if is_single else ()
+        task = solve(
+            [] if is_single else list(self._served.values()),
+            [_match_spec(spec) for spec in specs],
+            additional_packages=list(filter(self._is_old_enough, plain)),
+            locked_packages=self._records_of(preferred, patches),
+            gateway=self._gateway,
+            platforms=self._subdirs,
+            constraints=[_match_spec(spec) for spec in constraints],
+            virtual_packages=[
+                GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
+                for name, version, build in machine
+            ],
+            channel_priority=ChannelPriority.Flexible if flexible else ChannelPriority.Strict,
+            exclude_newer=self._sources.exclude_newer,
+            timestamp_policy="allow-missing",
+            channel_relations="disabled",
+        )
+        try:
+            records = asyncio.run(task)
+        except SolverError as error:
+            raise DeadEnd("conda", network.redact(str(error))) from error
+        return sorted(map(self._package, records), key=lambda package: package.name)
+
+    def _records_of(
+        self, packages: Iterable[Package], patches: Mapping[Package, Patch]
+    ) -> list[RepoDataRecord]:
+        """The solver takes a locked record unchecked, so only the channels' own, if fit, go in."""
+        found = []
+        for package in packages:
+            records = self._records.get(package.name, [])
+            same = (
+                r
+                for r in records
+                if r.file_name == package.filename and r.channel == records[0].channel
+            )
+            record = next(filter(self._is_old_enough, same), None)
+            if record and UNFIT_MARKER not in patches.get(self._package(record), Patch()).depends:
+                found.append(record)
+        return found
+
+    async def _query(self, names: list[str], recursive: bool) -> list[list[RepoDataRecord]]:
+        try:
+            found = await self._gateway.query(
+                [Channel(url) for url in self._urls],
+                self._subdirs,
+                [MatchSpec(name) for name in names],
+                recursive=recursive,
+                channel_relations="disabled",
+            )
+        except GatewayError as error:
+            raise self._unreadable(error) from error
+        # The gateway answers with one list for each channel and subdirectory.
+        by_channel: dict[str, list[RepoDataRecord]] = {_bare(url): [] for url in self._urls}
+        for records in filter(None, found):
+            by_channel[_bare(records[0].channel)] += records
+        return [by_channel.pop(_bare(url), []) for url in self._urls]
+
+    def _unreadable(self, error: GatewayError) -> OutsideError:
+        detail = network.redact(re.sub(r"\s+", " ", str(error)).strip())
+        channels = ", ".join(map(network.redact, self._sources.channels))
+        if self._sources.offline:
+            return OutsideError(
+                f"The cache has no package list for {channels}: {detail}",
+                "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
+            )
+        return OutsideError(
+            f"Cannot read the package list of {channels}: {detail}",
+            "Check the channel's name, your network and proxy.",
+            "To use other channels than a file names: -c CHANNEL --override-channels.",
+        )
+
+    def _package(self, record: RepoDataRecord) -> Package:
+        """Made once for each file, before any patch changes its record."""
+        url = record.url
+        if url not in self._by_url:
+            sha256, md5 = record.sha256, record.md5
+            self._by_url[url] = Package(
+                manager="conda",
+                name=record.name.normalized,
+                version=str(record.version),
+                build=str(record.build),
+                url=url,
+                sha256=sha256.hex() if sha256 else None,
+                md5=md5.hex() if md5 else None,
+                size=record.size,
+                depends=tuple(record.depends),
+            )
+        return self._by_url[url]
+
+    def _is_old_enough(self, record: RepoDataRecord) -> bool:
+        cutoff = self._sources.exclude_newer
+        made = (record.indexed_timestamp or record.timestamp) if cutoff else None
+        return not (cutoff and made and made > cutoff)
+
+    def _apply(self, patches: Mapping[Package, Patch]) -> None:
+        for package in {*patches, *self._patched}:
+            record = self._packages[package.name][package]
+            patch = patches.get(package, Patch())
+            applied, constrains = self._patched.get(package) or (Patch(), record.constrains)
+            if patch != applied:
+                record.depends = [*package.depends, *patch.depends]
+                record.constrains = [*constrains, *patch.constrains]
+                self._patched[package] = (patch, constrains)
+
+
+def _match_spec(spec: str) -> MatchSpec:
+    """`channel::name` must name the channel by the address that this site has for it."""
+    channel, _, rest = spec.rpartition("::")
+    channel = re.sub(r"/(linux-\w+|noarch)$", "", channel)
+    urls = channel_urls(channel) if channel else []
+    return MatchSpec(f"{urls[0]}::{rest}" if urls else spec)
+
+
+def _spec_name(spec: str) -> str:
+    return requirement_name(spec).lower()
+
+
+def _bare(url: str) -> str:
+    return network.redact(url.rstrip("/") + "/")
+
+
+def _virtual_packages(target: Target) -> list[VirtualPackage]:
+    machine = "aarch64" if target.platform == "linux-aarch64" else "x86_64"
+    # The oldest kernel that is sold with glibc 2.28 (RHEL 8) and with 2.17 (RHEL 7).
+    kernel = "4.18" if target.glibc >= (2, 28) else "3.10"
+    found = [
+        ("__unix", "0", "0"),
+        ("__linux", kernel, "0"),
+        ("__glibc", str(target.glibc), "0"),
+        ("__archspec", "1", machine),
+    ]
+    if target.cuda:
+        found.append(("__cuda", str(target.cuda), "0"))
+    if target.gpus:
+        found.append(("__cuda_arch", str(min(gpu.capability for gpu in target.gpus)), "0"))
+    return found

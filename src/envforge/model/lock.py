@@ -1,0 +1,61 @@
+"""A lock, whichever file it is written to or read from."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.target import Target
+from envforge.system.network import redact
+
+LOCK_FILENAME = "conda-lock.yml"
+ENVIRONMENT_FILENAME = "environment.yml"
+SCRIPTS_FOLDER = "build"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What envforge knew when it wrote a lock. Other tools' locks have none."""
+
+    target: Target
+    policy: Policy
+    request_digest: str
+    packages_digest: str
+    evidence: tuple[dict[str, str], ...] = field(default=(), hash=False)
+    repaired_digest: str | None = None  # the request as `--fix` saved it, which is as fresh
+    toolchain: str = "conda"  # or "system": where the source builds get nvcc and gcc
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    platform: str
+    packages: tuple[Package, ...]
+    # Sources to compile once `packages` are installed, in order; each has build/NAME.sh.
+    source_builds: tuple[Package, ...] = ()
+    editable: frozenset[str] = frozenset()  # the names of local folders to install with -e
+    channels: tuple[str, ...] = ()
+    name: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    spec_files: tuple[str, ...] = ()
+    provenance: Provenance | None = None
+
+    @property
+    def target(self) -> Target | None:
+        return self.provenance.target if self.provenance else None
+
+    @property
+    def was_altered(self) -> bool:
+        """conda-lock re-solves blind to the GPU, and keeps our metadata when it does."""
+        digest = packages_digest((*self.packages, *self.source_builds))
+        return self.provenance is not None and self.provenance.packages_digest != digest
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def packages_digest(packages: Iterable[Package]) -> str:
+    rows = ((p.manager, p.name, p.version, redact(p.url), p.sha256 or "") for p in packages)
+    return digest_of(sorted(rows))

@@ -1,0 +1,107 @@
+"""One build of one package, from either ecosystem."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from packaging.version import InvalidVersion, Version
+
+from envforge.system.network import redact
+
+Manager = Literal["conda", "pip"]
+
+_NAME = re.compile(r"\s*(?:\S*::)?([\w.-]*)")
+# PyPI's layout, which its mirrors keep.
+_PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/")
+_LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
+
+
+@lru_cache(maxsize=8192)
+def normalize(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@lru_cache(maxsize=16384)
+def requirement_name(requirement: str) -> str:
+    """The name at the start of a conda match spec or a pip requirement."""
+    match = _NAME.match(requirement)
+    return match[1] if match else ""
+
+
+@lru_cache(maxsize=8192)
+def version_key(text: str) -> Version:
+    """Orders conda's versions too, by their leading numbers where PEP 440 rejects them."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        numbers = re.match(r"\d+(\.\d+)*", text)
+        return Version(numbers[0] if numbers else "0")
+
+
+def _is_inactive(requirement: str, other_machine: str) -> bool:
+    marker = requirement.partition(";")[2]
+    only_other = " or " not in marker and re.search(
+        rf"platform_machine *== *.{other_machine}", marker
+    )
+    return bool(only_other or re.search(r"\bextra\b", marker))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    manager: Manager
+    name: str
+    version: str
+    url: str = ""  # may hold credentials: pass it through `redact` before showing or storing it
+    build: str = ""  # conda's build string
+    sha256: str | None = None
+    md5: str | None = None
+    size: int | None = None
+    depends: tuple[str, ...] = ()  # as the ecosystem writes them
+
+    def __hash__(self) -> int:
+        return hash((self.url, self.name, self.version))
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.name, self.version, self.build)))
+
+    @cached_property
+    def filename(self) -> str:
+        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        """`depends`, less those of extras and those for the other kind of processor."""
+        other = "x86_64" if self.platform == "linux-aarch64" else "aarch64"
+        return tuple(
+            text for text in self.depends if ";" not in text or not _is_inactive(text, other)
+        )
+
+    @cached_property
+    def dependency_names(self) -> frozenset[str]:
+        return frozenset(normalize(requirement_name(text)) for text in self.required)
+
+    @cached_property
+    def source(self) -> str:
+        """A public channel's name, "pypi", or else the address of the channel or folder."""
+        parts = urlsplit(redact(self.url))
+        if self.manager == "pip" and _PYPI_PATH.search(parts.path):
+            return "pypi"
+        folder = parts.path.rsplit("/", 2 if self.manager == "conda" else 1)[0]
+        if self.manager == "conda" and parts.hostname not in _LOCAL_HOSTS:
+            return folder.strip("/") or parts.netloc
+        return f"{parts.scheme}://{parts.netloc}{folder}" if self.url else ""
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @cached_property
+    def platform(self) -> str:
+        """conda's name for it; "noarch" for a pure wheel or a source archive."""
+        if self.manager == "conda":
+            return self.url.rsplit("/", 2)[1] if self.url.count("/") >= 2 else ""
+        if not self.is_wheel or self.filename.endswith("-any.whl"):
+            return "noarch"
+        return "linux-aarch64" if "aarch64" in self.filename else "linux-64"

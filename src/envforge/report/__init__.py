@@ -1,0 +1,1 @@
+"""Results and violations as sentences, tables, Markdown and JSON."""

@@ -1,0 +1,200 @@
+"""What `check` says, as text, as Markdown and as JSON."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from envforge.commands.check.findings import Findings
+from envforge.commands.check.run import ALTERED, CheckOutcome
+from envforge.lock.conda_lock import target_to_json
+from envforge.matrix.report import Evidence, Result
+from envforge.matrix.verdict import Verdict
+from envforge.model.package import Package
+from envforge.model.profile import Role, role_of
+from envforge.model.target import Target
+from envforge.report import grid
+
+# More packages than this that are unknown for one reason are named in a sentence, not in rows.
+_MAX_ROWS_FOR_ONE_REASON = 8
+_WORST_FIRST = (Verdict.FAILS, Verdict.UNKNOWN, Verdict.JIT, Verdict.NATIVE)
+
+
+def outcome_json(outcome: CheckOutcome) -> dict[str, Any]:
+    targets = dict.fromkeys(findings.target for findings in outcome.findings)
+    return {
+        "ok": outcome.ok,
+        "file": str(outcome.path),
+        "format": outcome.format,
+        "targets": [target_to_json(target) for target in targets],
+        "uses_stored_target": outcome.uses_stored_target,
+        "was_altered": outcome.was_altered,
+        "results": [
+            {
+                **result.to_json(),
+                "refused": result.refused,
+                "target": findings.target.name,
+                "environment": findings.label or None,
+            }
+            for findings in outcome.findings
+            for result in findings.results
+        ],
+        "problems": outcome.problems,
+        "notes": outcome.notes,
+        "warnings": outcome.warnings,
+        "measuring_bytes": outcome.measuring_bytes,
+    }
+
+
+def text_lines(outcome: CheckOutcome) -> Iterator[str]:
+    shown = None
+    for findings, heading in _sections(outcome):
+        if findings.target != shown:
+            shown = findings.target
+            yield from grid.wrapped(_target_line(outcome, shown))
+            for sentence in shown.assumed:
+                yield from grid.wrapped(sentence, "  ", "    ")
+            yield ""
+        yield from grid.wrapped(heading)
+        if len(rows := _rows(findings, str, lambda result: result.verdict)) > 1:
+            yield from grid.grid_lines(rows, labels=2)
+            if any("-" in row for row in rows):
+                yield "(-: no verdict is needed, or a note below gives it)"
+        yield ""
+        if reasons := list(_reasons(findings)):
+            yield from (line for reason in reasons for line in grid.wrapped(reason))
+            yield ""
+    for note in outcome.notes:
+        yield from grid.wrapped(f"note: {note}")
+    yield from grid.wrapped(_conclusion(outcome))
+
+
+def markdown_lines(outcome: CheckOutcome) -> Iterator[str]:
+    plain = grid.markdown_text
+    yield f"### envforge check: {plain(str(outcome.path))}\n"
+    yield f"**{plain(_conclusion(outcome))}**\n"
+    for findings, heading in _sections(outcome):
+        target = findings.target
+        yield plain(" ".join([f"{_target_line(outcome, target)}.", *target.assumed])) + "\n"
+        yield plain(heading) + "\n"
+        if len(rows := _rows(findings, plain, _markdown_verdict)) > 1:
+            yield from grid.markdown_table(rows)
+            yield ""
+        if reasons := list(_reasons(findings)):
+            yield from (f"- {plain(reason)}" for reason in reasons)
+            yield ""
+    yield from (f"- warning: {plain(warning)}" for warning in outcome.warnings)
+    yield from (f"- note: {plain(note)}" for note in outcome.notes)
+
+
+def _markdown_verdict(result: Result) -> str:
+    is_bad = result.refused or result.verdict is Verdict.UNKNOWN
+    return f"**{result.verdict}**" if is_bad else result.verdict
+
+
+def _target_line(outcome: CheckOutcome, target: Target) -> str:
+    machine = [", ".join(map(str, target.gpus)) or "CPU only"]
+    machine += [f"driver {target.driver}"] if target.driver else []
+    machine += [f"CUDA {target.cuda}"] if target.cuda else []
+    machine += [f"glibc {target.glibc}", target.platform]
+    stored = ", with the policy, as stored in the lock" if outcome.uses_stored_target else ""
+    return f"Target{f' {target.name}' if target.name else ''}{stored}: {', '.join(machine)}"
+
+
+def _sections(outcome: CheckOutcome) -> Iterator[tuple[Findings, str]]:
+    """A lock's Pythons mostly agree, so each shows only what the earlier ones did not."""
+    seen = set()
+    for findings in outcome.findings:
+        grouped, fresh = _by_package(findings), []
+        for package, results in grouped.items():
+            rulings = tuple((r.gpu, r.verdict, r.evidence, r.reason) for r in results)
+            key = (findings.target, str(package), package.manager, rulings)
+            if key not in seen or not findings.label.startswith("Python"):
+                fresh += results
+            seen.add(key)
+        repeated = len(grouped) - len({result.package for result in fresh})
+        heading = _heading(outcome, findings) + f" ({repeated} as above)" * bool(repeated)
+        yield replace(findings, results=fresh), heading
+
+
+def _heading(outcome: CheckOutcome, findings: Findings) -> str:
+    place = ", ".join(filter(None, (outcome.format, findings.label)))
+    judged = len({result.package for result in findings.results})
+    count = f"{findings.package_count} package{'s' * (findings.package_count != 1)}"
+    with_code = f", {judged or 'none'} with a verdict" if findings.target.gpus else ""
+    return f"{outcome.path} ({place}): {count}{with_code}"
+
+
+def _name(package: Package) -> str:
+    return f"{package.name} {package.version}".strip()
+
+
+def _by_package(findings: Findings) -> dict[Package, list[Result]]:
+    """The worst first, and torch before the rest."""
+    grouped = defaultdict(list)
+    for result in findings.results:
+        grouped[result.package].append(result)
+
+    def order(package: Package) -> tuple[int, bool, str]:
+        worst = min(_WORST_FIRST.index(result.verdict) for result in grouped[package])
+        return worst, role_of(package.name) is not Role.TORCH, package.name
+
+    return {package: grouped[package] for package in sorted(grouped, key=order)}
+
+
+def _rows(
+    findings: Findings, escape: Callable[[str], str], cell: Callable[[Result], str]
+) -> list[list[str]]:
+    gpus, grouped = findings.target.gpus, _by_package(findings)
+    crowds = Counter(results[0].reason for results in grouped.values())
+    rows = [["package", "evidence", *(escape(gpu.name) for gpu in gpus)]]
+    for package, results in grouped.items():
+        is_unseen = all(result.evidence is Evidence.NONE for result in results)
+        is_crowded = crowds[results[0].reason] > _MAX_ROWS_FOR_ONE_REASON
+        if is_unseen and is_crowded and role_of(package.name) is Role.OTHER:
+            continue
+        cells = {result.gpu: cell(result) for result in results}
+        evidence = "/".join(dict.fromkeys(result.evidence for result in results))
+        rows.append([escape(_name(package)), evidence, *(cells.get(gpu, "-") for gpu in gpus)])
+    return rows
+
+
+def _reasons(findings: Findings) -> Iterator[str]:
+    """One sentence for each reason, with all the packages and GPUs that share it."""
+    packages = defaultdict(list)
+    for package, results in _by_package(findings).items():
+        gpus = defaultdict(list)
+        for result in results:
+            if result.verdict is not Verdict.NATIVE:
+                is_refused_jit = result.refused and result.verdict is Verdict.JIT
+                hint = "; refused without --allow-jit" if is_refused_jit else ""
+                gpus[result.verdict, result.reason + hint].append(result.gpu.name)
+        for (verdict, reason), names in gpus.items():
+            packages[verdict, reason, tuple(names)].append(str(package))
+    for (verdict, reason, on), names in packages.items():
+        where = f" on {', '.join(on)}" if len(on) < len(findings.target.gpus) else ""
+        is_named = len(names) == 1 and reason.startswith(" ".join(names[0].split()[:2]) + " ")
+        yield f"{verdict}{where}: {'' if is_named else ', '.join(names) + ': '}{reason}."
+    if not findings.target.gpus:
+        yield from (f"fails: {problem}." for problem in findings.problems)
+
+
+def _conclusion(outcome: CheckOutcome) -> str:
+    def count(results: list[Result]) -> str:
+        number = len({result.package.name for result in results})
+        return f"{number} package{'s' * (number != 1)}"
+
+    refused = [result for result in outcome.results if result.refused]
+    faults = [f"{count(refused)} refused"] if refused else []
+    if not refused and any(findings.problems for findings in outcome.findings):
+        faults.append("the packages do not work together on this target")
+    if outcome.unknown and not outcome.allow_unknown:
+        faults.append(f"{count(outcome.unknown)} unknown (--allow-unknown accepts that)")
+    faults += [ALTERED] * outcome.was_altered
+    if faults:
+        return f"FAILED: {'; '.join(faults)}."
+    if outcome.unknown:
+        return f"OK: nothing is known to fail, with {count(outcome.unknown)} unknown."
+    if not outcome.results:
+        return "OK: nothing conflicts, and there is no GPU code to judge."
+    return "OK: the GPU code in this lock runs on the target."

@@ -1,0 +1,1 @@
+"""Channels, indexes and wheel pages: which builds exist, and what their metadata says."""

@@ -1,0 +1,194 @@
+"""Listing the files that pip indexes and find-links pages offer."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urldefrag
+
+from packaging.utils import (
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
+
+from envforge.errors import OutsideError
+from envforge.model.package import Package, normalize
+from envforge.model.sources import Sources
+from envforge.model.target import Release
+from envforge.system import network
+from envforge.system.cache import cache_dir, read_sealed, write_sealed
+
+_OLD_MANYLINUX = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+
+Link = dict[str, Any]  # url, sha256, size, uploaded
+
+
+def default_index_url() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+class PipIndexes:
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self._pages: dict[str, list[Package]] = {}
+        self._admitted: set[str] = set()
+
+    def builds(self, name: str) -> list[Package]:
+        """Every file of a project that is not yanked or past the cut-off date."""
+        sources = self.sources
+        main, extras = sources.index_urls()
+        indexes = (main or default_index_url(), *extras)
+        pages = [] if sources.no_index else [f"{url.rstrip('/')}/{name}/" for url in indexes]
+        pages += sources.find_links
+        return [package for url in pages for package in self.page(url) if package.name == name]
+
+    def require_admission(self, missing: Sequence[str], found: Sequence[Package] = ()) -> None:
+        """uv reads a refused login as "no such project", and would lock from the other indexes.
+
+        Asks each index for the projects that uv found `missing`; with several indexes, each
+        that supplied nothing `found` is asked for one project.
+        """
+        if self.sources.offline or self.sources.no_index:
+            return
+        main, extras = self.sources.index_urls()
+        for index in (url.rstrip("/") for url in (main, *extras) if url and url.startswith("http")):
+            if any(package.url.startswith(network.redact(index) + "/") for package in found):
+                self._admitted.add(index)
+            sample = [p.name for p in found[:1] if extras and index not in self._admitted]
+            for page in {f"{index}/{name}/" for name in (*missing, *sample)} - self._admitted:
+                # A 403 for one project only says that it is not there.
+                if _status(page) == 403 and _status(f"{index}/") == 403:
+                    raise network.denied(index, 403)
+                self._admitted |= {index, page}
+
+    def page(self, url: str) -> list[Package]:
+        """The files on one page or in one folder; none where the page does not exist."""
+        if url not in self._pages:
+            cutoff = self.sources.exclude_newer
+            self._pages[url] = [
+                package
+                for link in self._links(url)
+                if not (
+                    cutoff
+                    and link["uploaded"]
+                    and datetime.fromisoformat(link["uploaded"]) > cutoff
+                )
+                and (package := package_at(link["url"], link["sha256"], link["size"]))
+            ]
+        return self._pages[url]
+
+    def _links(self, url: str) -> list[Link]:
+        if path := network.local_path(url):
+            return _local_links(path)
+        entry = cache_dir("pages", hashlib.sha256(network.redact(url).encode()).hexdigest())
+        if self.sources.offline:
+            if (cached := read_sealed(entry)) is None:
+                raise OutsideError(
+                    f"The cache has no copy of {network.redact(url)}.",
+                    "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
+                )
+            return list(cached)
+        links = _remote_links(url)
+        write_sealed(entry, [{**link, "url": network.redact(link["url"])} for link in links])
+        return links
+
+
+def _status(url: str) -> int | None:
+    try:
+        with network.get(url, {}) as response:
+            return response.status_code
+    except network.Unavailable as error:
+        return error.status
+
+
+def _remote_links(url: str) -> list[Link]:
+    import pypi_simple
+
+    try:
+        response = network.get(url, {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}, stream=False)
+    except network.Unavailable as error:
+        # PyTorch's indexes answer 403 for a project that they lack.
+        if error.status in (403, 404):
+            return []
+        raise
+    try:
+        if "json" in response.headers.get("Content-Type", ""):
+            page = pypi_simple.ProjectPage.from_json_data(response.json(), response.url)
+        else:
+            page = pypi_simple.ProjectPage.from_html("", response.content, response.url)
+    except ValueError as error:
+        raise network.unreachable(url, "its answer is not a package list") from error
+    return _page_links(page.packages)
+
+
+def _local_links(path: Path) -> list[Link]:
+    import pypi_simple
+
+    page = path / "index.html" if path.is_dir() else path
+    if page.is_file():
+        parsed = pypi_simple.ProjectPage.from_html("", page.read_bytes(), page.as_uri())
+        return _page_links(parsed.packages)
+    return [
+        {"url": file.as_uri(), "sha256": None, "size": None, "uploaded": None}
+        for file in sorted(path.glob("*"))
+    ]
+
+
+def _page_links(files: Iterable[Any]) -> list[Link]:
+    return [
+        {
+            "url": urldefrag(file.url).url,
+            "sha256": file.digests.get("sha256"),
+            "size": file.size,
+            "uploaded": file.upload_time.isoformat() if file.upload_time else None,
+        }
+        for file in files
+        if not file.is_yanked
+    ]
+
+
+def package_at(url: str, sha256: str | None = None, size: int | None = None) -> Package | None:
+    """The wheel or source archive that a URL's file name describes."""
+    filename = Package(manager="pip", name="", version="", url=url).filename
+    try:
+        parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
+        name, version, *_ = parse(filename)
+    except (InvalidWheelFilename, InvalidSdistFilename):
+        return None
+    return Package(
+        manager="pip", name=normalize(name), version=str(version), url=url, sha256=sha256, size=size
+    )
+
+
+def wheel_glibc(wheel: Package, platform: str) -> Release | None:
+    """The oldest glibc that takes this wheel; None if it is not for this platform at all."""
+    machine = "aarch64" if platform == "linux-aarch64" else "x86_64"
+    minors = []
+    for tag in wheel.filename.removesuffix(".whl").rpartition("-")[2].split("."):
+        family = tag.removesuffix(f"_{machine}")
+        if family in ("any", "linux"):
+            minors.append(0)
+        elif family in _OLD_MANYLINUX:
+            minors.append(_OLD_MANYLINUX[family])
+        elif match := re.fullmatch(r"manylinux_2_(\d+)", family):
+            minors.append(int(match[1]))
+    return Release(2, min(minors)) if wheel.is_wheel and minors else None
+
+
+def wheel_takes_python(wheel: Package, python: Release) -> bool:
+    pythons, abi = wheel.filename.split("-")[-3:-1]
+    for tag in pythons.split("."):
+        match = re.fullmatch(r"(py|cp)3(\d*)", tag)
+        if not match:
+            continue
+        minor = int(match[2] or 0)
+        is_forward = match[1] == "py" or "abi3" in abi.split(".")
+        if minor <= python.minor if is_forward else (minor == python.minor and abi[-1] != "t"):
+            return True
+    return False

@@ -1,0 +1,172 @@
+"""What a source release says about itself, read as text: its setup.py is never run."""
+
+import ast
+import re
+import tarfile
+import tempfile
+import tomllib
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, TypedDict
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from envforge.matrix.measure import open_package, requirements_in
+from envforge.model.package import Package, normalize, requirement_name
+from envforge.system import network
+from envforge.system.git import run_git
+
+_READ = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "PKG-INFO")
+_MAX_BYTES = 4 << 20
+_IMPORTS_TORCH = re.compile(r"(?m)^\s*(import torch\b|from torch\b|find_package\(\s*Torch\b)")
+
+
+class SourceFacts(TypedDict):
+    name: str
+    version: str
+    imports_torch: bool
+    requires: list[str]
+    certain_requires: list[str] | None  # None where only running the build would tell
+
+
+def read_source(source: Package) -> SourceFacts:
+    address, _, fragment = source.url.partition("#")
+    inner = PurePosixPath(parse_qs(fragment).get("subdirectory", [""])[0])
+    path = network.local_path(address)
+    if address.startswith("git+"):
+        files = dict(_git_files(address.removeprefix("git+"), inner))
+    elif path and path.is_dir():
+        found = (path / inner / name for name in _READ)
+        files = {file.name: file.read_bytes() for file in found if file.is_file()}
+    else:
+        archive = Package(manager="pip", name=source.name, version="", url=address)
+        with open_package(archive, lambda _: None, whole=True) as file:
+            files = dict(_archive_files(file, inner))
+    return _facts(source, {name: data.decode(errors="replace") for name, data in files.items()})
+
+
+def _archive_files(file: IO[bytes], inner: PurePosixPath) -> Iterator[tuple[str, bytes]]:
+    def is_wanted(name: str, size: int) -> bool:
+        path = PurePosixPath(*PurePosixPath(name).parts[1:])
+        is_listing = path.name == "requires.txt" and path.parent.suffix == ".egg-info"
+        return size < _MAX_BYTES and (is_listing or (path.parent == inner and path.name in _READ))
+
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        for item in archive.infolist():
+            if is_wanted(item.filename, item.file_size):
+                yield PurePosixPath(item.filename).name, archive.read(item)
+        return
+    file.seek(0)
+    with tarfile.open(fileobj=file, mode="r|*") as tar:
+        for entry in tar:
+            if (
+                entry.isfile()
+                and is_wanted(entry.name, entry.size)
+                and (content := tar.extractfile(entry))
+            ):
+                yield PurePosixPath(entry.name).name, content.read()
+
+
+def _git_files(address: str, inner: PurePosixPath) -> Iterator[tuple[str, bytes]]:
+    parts = urlsplit(address)
+    path, _, revision = parts.path.partition("@")
+    with tempfile.TemporaryDirectory(prefix="envforge-") as clone:
+        folder, remote = Path(clone), f"{parts.scheme}://{parts.netloc}{path}"
+        run_git(folder, remote, "clone", "--bare", "--filter=blob:none", "--", remote, ".")
+        tree = f"{revision or 'HEAD'}:{'/'.join(inner.parts)}"
+        present = run_git(folder, remote, "ls-tree", "--name-only", "--end-of-options", tree)
+        for name in (name for name in _READ if name in present.splitlines()):
+            file = f"{revision or 'HEAD'}:{inner / name}"
+            yield name, run_git(folder, remote, "show", "--end-of-options", file).encode()
+
+
+def _facts(source: Package, files: dict[str, str]) -> SourceFacts:
+    pyproject = {}
+    with suppress(tomllib.TOMLDecodeError):
+        pyproject = tomllib.loads(files.get("pyproject.toml", ""))
+    stated = {**_setup_literals(files.get("setup.py", "")), **pyproject.get("project", {})}
+    stated |= {
+        k.lower(): v
+        for k, v in re.findall(r"(?m)^(Name|Version): *(\S+)", files.get("PKG-INFO", ""))[:2]
+    }
+    build_requires = pyproject.get("build-system", {}).get("requires", ())
+    requires = (
+        requirements_in(files.get("PKG-INFO", ""))
+        or f"\n{files.get('requires.txt', '')}".partition("\n[")[0].split()
+        or stated.get("dependencies")
+        or stated.get("install_requires")
+    )
+    scripts = files.get("setup.py", "") + "\n" + files.get("CMakeLists.txt", "")
+    repository = urlsplit(source.url).path.partition("@")[0].rstrip("/").rpartition("/")[2]
+    return {
+        "name": normalize(
+            source.name or str(stated.get("name") or repository.removesuffix(".git"))
+        ),
+        "version": source.version or _valid_version(str(stated.get("version"))),
+        "imports_torch": bool(_IMPORTS_TORCH.search(scripts))
+        or "torch" in map(requirement_name, build_requires),
+        "requires": [str(text) for text in requires] if isinstance(requires, list | tuple) else [],
+        "certain_requires": _certain_requires(files, pyproject),
+    }
+
+
+def _certain_requires(files: dict[str, str], pyproject: dict[str, object]) -> list[str] | None:
+    """Those of a lone setup() call that spells them out, with no extras and no other source."""
+    calls = _setup_calls(_parse(files.get("setup.py", "")))
+    has_other_source = "project" in pyproject or re.search(
+        r"require|extras", files.get("setup.cfg", "")
+    )
+    if len(calls) != 1 or has_other_source:
+        return None
+    keywords = {keyword.arg: keyword.value for keyword in calls[0].keywords}
+    if not keywords or keywords.keys() & {None, "extras_require", "setup_requires", "pbr"}:
+        return None
+    try:
+        stated = ast.literal_eval(keywords.get("install_requires", "[]"))
+        return None if isinstance(stated, str) else [str(Requirement(text)) for text in stated]
+    except (TypeError, ValueError):
+        return None
+
+
+def _parse(script: str) -> ast.Module:
+    try:
+        return ast.parse(script)
+    except (SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def _setup_calls(tree: ast.Module) -> list[ast.Call]:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [call for call in calls if ast.unparse(call.func).endswith("setup")]
+
+
+def _valid_version(text: str) -> str:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        return "0"
+
+
+def _setup_literals(script: str) -> dict[str, object]:
+    """The arguments of setup() that are literals, or names of literals."""
+    tree = _parse(script)
+    names = {
+        node.targets[0].id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
+    }
+    found = {}
+    for keyword in (keyword for call in _setup_calls(tree) for keyword in call.keywords):
+        value = (
+            names.get(keyword.value.id, keyword.value)
+            if isinstance(keyword.value, ast.Name)
+            else keyword.value
+        )
+        with suppress(ValueError, TypeError):
+            found[keyword.arg or ""] = ast.literal_eval(value)
+    return found
