@@ -12,7 +12,7 @@ from collections import defaultdict
 from envforge.matrix.measurer import Measurer
 from envforge.matrix.store import BUNDLED_DIR, Matrix, read_builds, write_builds
 from envforge.model.package import Package, normalize
-from envforge.model.profile import Role, role_of
+from envforge.model.roles import Role, role_of
 from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.sources.catalogue import tracked_builds
 
@@ -20,7 +20,7 @@ from envforge.sources.catalogue import tracked_builds
 def needing_full_scan(builds: list[Package]) -> set[Package]:
     """Only a full scan sees all of torch's libraries; one wheel speaks for its release's others."""
     releases = {(b.version, b.platform): b for b in builds if b.name == "torch"}
-    conda = (b for b in builds if b.manager == "conda" and role_of(b.name) is Role.TORCH)
+    conda = (b for b in builds if b.manager == "conda" and role_of(b.name) is Role.FRAMEWORK)
     return {*releases.values(), *conda}
 
 

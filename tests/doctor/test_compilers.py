@@ -1,7 +1,7 @@
 import pytest
 
 from envforge.hardware import compilers
-from envforge.model.target import Release
+from envforge.model.release import Release
 from envforge.model.toolkits import Toolkit
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from envforge.hardware.drivers import cuda_of_driver, first_driver
-from envforge.model.target import Release
+from envforge.model.release import Release
 
 
 @pytest.mark.parametrize(

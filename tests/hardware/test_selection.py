@@ -6,7 +6,7 @@ from envforge.hardware.description import complete_target, parse_description
 from envforge.hardware.drivers import first_driver
 from envforge.hardware.machine import VERSION_MISMATCH, Machine, identify_device
 from envforge.hardware.selection import NoGpuFound, TargetFlags, merge_targets, select_targets
-from envforge.model.target import Release
+from envforge.model.release import Release
 
 HOST = {"glibc": Release(2, 39), "platform": "linux-64"}
 
@@ -82,7 +82,7 @@ def test_hopper_is_allowed_its_first_documented_driver():
 
 def test_a_driver_newer_than_the_table_gets_its_last_level():
     target = select("h100", driver="905.12")
-    assert first_driver(target.cuda._replace(minor=target.cuda.minor + 1)) is None
+    assert first_driver(Release(target.cuda.major, target.cuda.minor + 1)) is None
     assert "905.12" in target.assumed[0]
     assert select("h100", driver="905.12", cuda="15.1").cuda == (15, 1)
 

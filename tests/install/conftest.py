@@ -15,8 +15,10 @@ from envforge.hardware.detection import detect_host
 from envforge.lock.conda_lock import render_lock
 from envforge.model.lock import Lock, Provenance, packages_digest
 from envforge.model.package import Package
+from envforge.model.platform import Platform
 from envforge.model.policy import Policy
-from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu, Target
 from support.registry import Channel, Index, Server
 
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
@@ -115,7 +117,9 @@ class Site:
     def make_lock(self, *packages, gpus=(), glibc="2.17", platform=None, **fields):
         platform = platform or self.platform
         cuda = Release(12, 2) if gpus else None
-        target = Target(gpus=tuple(gpus), cuda=cuda, glibc=Release.parse(glibc), platform=platform)
+        target = Target(
+            gpus=tuple(gpus), cuda=cuda, glibc=Release.parse(glibc), platform=Platform(platform)
+        )
         digest = packages_digest((*packages, *fields.get("source_builds", ())))
         provenance = Provenance(
             target=target, policy=Policy(), request_digest="0", packages_digest=digest

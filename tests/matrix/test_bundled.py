@@ -66,7 +66,10 @@ def test_what_metadata_says(name, build, depends, toolkit, torch):
         manager="conda", name=name, version="1", build=build, url=url, depends=tuple(depends)
     )
     profile = profile_of(package)
-    assert [found and str(found) for found in (profile.toolkit, profile.torch)] == [toolkit, torch]
+    assert [found and str(found) for found in (profile.toolkit, profile.built_against)] == [
+        toolkit,
+        torch,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_a_large_wheel_is_scanned_only_if_its_imports_show_cuda(tmp_path, conten
 def test_an_extension_tells_what_it_was_built_against(tmp_path, abi):
     files = {"tool/_C.so": extension("sm_80", cuda=11, abi=abi)}
     found, _ = run(Index(tmp_path / "i").add("tool", "1", ["torch==2.4.1"], files=files))
-    assert (found.links_torch, found.torch, found.cuda) == (True, "2.4", "11")
+    assert (found.framework, found.built_against, found.cuda) == ("torch", "2.4", "11")
     assert found.cxx11_abi is (abi == NEW_ABI)
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envforge.matrix.verdict import Driver, GpuCode, Verdict, rule, rule_on_runtime_ptx
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 from envforge.model.toolkits import Toolkit
 
 DESKTOP = [35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120, 121]

@@ -13,8 +13,10 @@ from envforge.build.script import render_scripts
 from envforge.lock.output import lock_files
 from envforge.model.lock import Lock, Provenance, packages_digest
 from envforge.model.package import Package
+from envforge.model.platform import Platform
 from envforge.model.policy import Policy
-from envforge.model.target import Release, Target
+from envforge.model.release import Release
+from envforge.model.target import Target
 from envforge.system.files import replace_files
 from support.tools import require_tool
 
@@ -35,7 +37,9 @@ def write_lock(**projects):
         Package(manager="pip", name=name, version="1.0", url=Path(name).absolute().as_uri())
         for name in projects
     )
-    target = Target(gpus=(), cuda=None, glibc=Release(2, 28), platform="linux-64", partition="gpu")
+    target = Target(
+        gpus=(), cuda=None, glibc=Release(2, 28), platform=Platform.LINUX_64, partition="gpu"
+    )
     provenance = Provenance(
         target=target,
         policy=Policy(),

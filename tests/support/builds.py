@@ -12,8 +12,10 @@ from envforge.lock.conda_lock import render_lock
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.lock import Lock, Provenance, packages_digest
 from envforge.model.package import Package
+from envforge.model.platform import Platform
 from envforge.model.policy import Policy
-from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu, Target
 from envforge.model.toolkits import Toolkit
 
 TINYOPS = Path(__file__).parents[1] / "build" / "projects" / "tinyops"
@@ -26,7 +28,7 @@ def target(*capabilities, cuda="12.2", glibc="2.99", platform="linux-64"):
         gpus=tuple(Gpu(capability.arch, capability) for capability in parsed),
         cuda=Release.parse(cuda) if capabilities else None,
         glibc=Release.parse(glibc),
-        platform=platform,
+        platform=Platform(platform),
     )
 
 

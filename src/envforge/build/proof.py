@@ -15,7 +15,8 @@ from elftools.elf.gnuversions import GNUVerNeedSection
 from envforge.matrix.measure import measure
 from envforge.model.archs import best_arch
 from envforge.model.package import Package
-from envforge.model.target import Release, Target
+from envforge.model.release import Release
+from envforge.model.target import Target
 
 _GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
 

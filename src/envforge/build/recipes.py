@@ -7,7 +7,7 @@ from typing import Self
 from envforge.build.recipe import Recipe, RecipeSource
 from envforge.build.recipe_file import read_recipe
 from envforge.errors import InputError
-from envforge.model.profile import project_name
+from envforge.model.roles import project_name
 
 __all__ = ["Recipe", "RecipeSource", "Recipes", "shipped_folder"]
 

@@ -21,7 +21,7 @@ from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measurer import Progress
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package, normalize
-from envforge.model.profile import project_name
+from envforge.model.roles import project_name
 from envforge.system.cache import cache_dir, read_entry, write_entry
 from envforge.system.files import read_text
 

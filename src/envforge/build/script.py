@@ -25,7 +25,8 @@ from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.lock import Lock
 from envforge.model.package import Package, normalize
-from envforge.model.target import Capability, Release, Target
+from envforge.model.release import Capability, Release
+from envforge.model.target import Target
 from envforge.system.network import redact
 
 # Raise this when a change in shell/ alters the wheels, so that cached ones are not taken.

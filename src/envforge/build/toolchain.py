@@ -11,7 +11,8 @@ from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.archs import best_arch
 from envforge.model.package import Package, version_key
-from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu, Target
 from envforge.model.toolkits import is_in_table, toolkit_targets
 
 Toolchain = Literal["conda", "system"]

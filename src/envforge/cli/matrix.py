@@ -89,7 +89,7 @@ def show(
 
 def _newest_driver() -> "Driver":
     from envforge.matrix.verdict import Driver
-    from envforge.model.target import Release
+    from envforge.model.release import Release
 
     return Driver(Release(99, 99))
 
@@ -136,7 +136,6 @@ def measure(
       envforge matrix measure https://example.org/linux-64/tool-1.0-cuda_0.conda --quick
       envforge matrix measure "$CONDA_PREFIX" --json
     """
-    from dataclasses import asdict
 
     from envforge.hardware.gpus import typical_gpus
     from envforge.matrix.location import is_prefix, measure_location, measure_prefix
@@ -150,7 +149,7 @@ def measure(
     else:
         sizes: list[int] = []
         build = measure_location(location, Matrix(), sizes.append, full=not quick)
-        document = {**asdict(build), "measuring_bytes": sum(sizes)}
+        document = {**build.to_json(), "measuring_bytes": sum(sizes)}
         lines = matrix_report.measurement_lines(build, typical_gpus(), _newest_driver())
     if as_json:
         console.print_json(document)

@@ -15,8 +15,8 @@ from envforge.matrix.measurement import Measurement
 from envforge.matrix.store import Matrix
 from envforge.matrix.verdict import Driver, GpuCode, Ruling
 from envforge.model.package import version_key
-from envforge.model.profile import Role, project_name, role_of
-from envforge.model.target import Capability
+from envforge.model.release import Capability
+from envforge.model.roles import Role, project_name, role_of
 from envforge.model.toolkits import Toolkit
 
 

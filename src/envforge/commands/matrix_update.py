@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from envforge.data import load_facts
 from envforge.matrix.measurer import Measurer, Progress
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
-from envforge.model.profile import conda_name, project_name
+from envforge.model.roles import conda_name, package_facts, project_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +21,7 @@ class Update:
 
 def with_aliases(names: Sequence[str]) -> list[str]:
     """Each name as both ecosystems spell it, and the package that holds its kernels."""
-    holders = load_facts("packages")["kernels_in"]
+    holders = package_facts().kernels_in
     spelled = [s for n in names for s in (n, project_name(n), conda_name(project_name(n)))]
     return list(dict.fromkeys([*spelled, *(holders[name] for name in spelled if name in holders)]))
 

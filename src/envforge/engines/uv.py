@@ -23,8 +23,9 @@ from uv import find_uv_bin
 from envforge.engines.deadend import DeadEnd
 from envforge.errors import InputError, OutsideError
 from envforge.model.package import Package, normalize
+from envforge.model.release import Release
 from envforge.model.sources import Sources
-from envforge.model.target import Release, Target
+from envforge.model.target import Target
 from envforge.sources.indexes import package_at
 from envforge.system import network
 from envforge.system.cache import cache_dir

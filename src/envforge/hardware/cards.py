@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from envforge.data import load_facts
-from envforge.model.target import Capability, Gpu, Release
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envforge.data import load_facts
-from envforge.model.target import Release
+from envforge.model.release import Release
 from envforge.model.toolkits import Toolkit, is_in_table
 
 

@@ -10,7 +10,9 @@ from envforge.hardware import drivers
 from envforge.hardware.cards import chip_of, needs_arm_host
 from envforge.hardware.gpus import find_gpu
 from envforge.hardware.machine import PLATFORMS
-from envforge.model.target import Gpu, Release, Target
+from envforge.model.platform import Platform
+from envforge.model.release import Release
+from envforge.model.target import Gpu, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,7 @@ def complete_target(description: Description, name: str | None = None) -> Target
         gpus=gpus,
         cuda=cuda if gpus else None,
         glibc=glibc,
-        platform=platform,
+        platform=Platform(platform),
         driver=driver if gpus else None,
         name=name,
         partition=description.partition,

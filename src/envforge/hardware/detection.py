@@ -11,7 +11,7 @@ from pathlib import Path
 from envforge.data import load_facts
 from envforge.hardware.machine import NO_DRIVER, PLATFORMS, Machine, Problem, identify_device
 from envforge.hardware.smi_text import read_smi
-from envforge.model.target import Release
+from envforge.model.release import Release
 
 TIMEOUT_SECONDS = 20.0  # waking eight GPUs without persistence mode takes several seconds
 WSL_LIBRARIES = Path("/usr/lib/wsl/lib")

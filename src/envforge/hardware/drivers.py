@@ -5,7 +5,7 @@ from functools import cache
 
 from envforge.data import load_facts
 from envforge.errors import InputError
-from envforge.model.target import Release
+from envforge.model.release import Release
 
 _DRIVER = re.compile(r"[rv]?([1-9]\d{2,3}(?:\.\d{1,3}){0,2})", re.IGNORECASE | re.ASCII)
 _CUDA = re.compile(r"(?:cuda[ -]?|v)?(\d{1,2})(?:\.(\d{1,2})(?:\.\d+)?)?", re.IGNORECASE | re.ASCII)

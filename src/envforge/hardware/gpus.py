@@ -13,7 +13,8 @@ from functools import cache
 from envforge.data import load_facts
 from envforge.errors import InputError
 from envforge.hardware.cards import Card, cards, chips
-from envforge.model.target import Capability, Gpu
+from envforge.model.release import Capability
+from envforge.model.target import Gpu
 
 _VARIANTS = {"ti": "Ti", "super": "SUPER"}
 _LONGEST_NAME = 200

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from envforge.errors import InputError
 from envforge.hardware.drivers import cuda_of_driver, parse_driver
 from envforge.hardware.gpus import describe_choices, match_cut_name, match_name, settle
-from envforge.model.target import Capability, Gpu, Release
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu
 
 PLATFORMS = {
     "linux-64": "linux-64",

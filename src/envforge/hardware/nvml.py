@@ -9,7 +9,7 @@ import pynvml
 
 from envforge.hardware import machine
 from envforge.hardware.machine import Device, Machine, Problem, identify_device
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 
 _PROBLEMS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: machine.NO_DRIVER,

@@ -8,7 +8,7 @@ from envforge.errors import InputError
 from envforge.hardware.machine import PLATFORMS, Device, Machine, Problem, identify_device
 from envforge.hardware.slurm_text import NodeGroup, read_slurm
 from envforge.hardware.smi_text import read_smi
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _QUOTING = re.compile(r"^(?:[ \t]*(?:[>#%;]|//))+ ?|^ *[0-9]{1,4}: |`", re.MULTILINE)

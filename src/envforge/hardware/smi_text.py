@@ -10,7 +10,7 @@ from envforge.hardware.cards import chip_of
 from envforge.hardware.drivers import cuda_of_driver, is_newer_than_table
 from envforge.hardware.gpus import match_name, parse_capability
 from envforge.hardware.machine import Device, Machine, Problem, driver_in, identify_device
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 
 # R610 renamed both labels. The number after "NVIDIA-SMI" is the tool's own, and differs in WSL.
 _DRIVER = re.compile(r"\b(?:KMD|Driver) +Version *: *([0-9]{3}(?:\.[0-9]+)*)\b", re.IGNORECASE)

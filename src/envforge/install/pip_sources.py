@@ -21,8 +21,10 @@ from envforge.install.conda_half import python_abi
 from envforge.install.store import Progress, Store, is_folder
 from envforge.model.lock import Lock, digest_of
 from envforge.model.package import Package
+from envforge.model.platform import Platform
+from envforge.model.release import Release
 from envforge.model.sources import Sources
-from envforge.model.target import Release, Target
+from envforge.model.target import Target
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.network import local_path, redact
 
@@ -163,7 +165,9 @@ def _resolve(
 ) -> list[Package]:
     if not requirements:
         return []
-    target = lock.target or Target(gpus=(), cuda=None, glibc=_OLDEST_GLIBC, platform=lock.platform)
+    target = lock.target or Target(
+        gpus=(), cuda=None, glibc=_OLDEST_GLIBC, platform=Platform(lock.platform)
+    )
     task = PipTask(python=python_abi(lock.packages).rstrip("t"), requirements=requirements)
     try:
         return compile_requirements(task, sources, target).packages

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from envforge.lock.listing import Choice, Listing, Pin, pythons_to_check, wrong_platform
 from envforge.lock.pinned_requirements import pins_for, pip_pins
+from envforge.model.release import Release
 from envforge.model.request import CondaRequirement
-from envforge.model.target import Release
 from envforge.spec import conda_txt, foreign
 from envforge.spec.draft import Draft
 from envforge.spec.environment_yml import read_environment

@@ -9,8 +9,10 @@ from typing import Any
 from envforge.errors import InputError
 from envforge.model.lock import ENVIRONMENT_FILENAME, Lock, Provenance
 from envforge.model.package import Package, normalize, requirement_name
+from envforge.model.platform import Platform
 from envforge.model.policy import Policy
-from envforge.model.target import Capability, Gpu, Release, Target
+from envforge.model.release import Capability, Release
+from envforge.model.target import Gpu, Target
 from envforge.system.files import read_text
 from envforge.system.network import redact
 from envforge.system.yamldump import dump_yaml
@@ -209,7 +211,7 @@ def _provenance(ours: dict[str, Any], request_digest: str) -> Provenance:
             gpus=tuple(gpus),
             cuda=Release.parse(target["cuda"]) if target["cuda"] else None,
             glibc=Release.parse(target["glibc"]),
-            platform=target["platform"],
+            platform=Platform(target["platform"]),
             driver=target["driver"],
             name=target["name"],
             partition=target["partition"],

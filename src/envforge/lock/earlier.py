@@ -9,7 +9,8 @@ from envforge.errors import InputError
 from envforge.lock.conda_lock import read_lock
 from envforge.model.lock import LOCK_FILENAME, Lock
 from envforge.model.package import Package, normalize
-from envforge.model.profile import kernel_holder, project_name
+from envforge.model.profile import kernel_holder
+from envforge.model.roles import project_name
 
 EVERYTHING = "*"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file, wrong_platform
 from envforge.lock.pinned_requirements import pip_pins
+from envforge.model.release import Release
 from envforge.model.request import Origin
-from envforge.model.target import Release
 from envforge.spec.draft import Draft
 from envforge.spec.load import require_valid
 from envforge.spec.requirements_txt import logical_lines

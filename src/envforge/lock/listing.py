@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 
 from envforge.errors import InputError
 from envforge.model.package import Manager, Package
+from envforge.model.release import Release
 from envforge.model.request import Request
-from envforge.model.target import Release
 
 OLDEST_PYTHON_MINOR = 7
 NEWEST_PYTHON_MINOR = 16

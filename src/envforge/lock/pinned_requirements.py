@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, marker_holds, pythons_to_check
 from envforge.model.package import Package, normalize
+from envforge.model.release import Release
 from envforge.model.request import Origin, PipRequirement, Request
-from envforge.model.target import Release
 from envforge.spec.draft import Draft
 from envforge.spec.load import require_valid
 from envforge.spec.requirements_txt import Place, logical_lines, read_requirements

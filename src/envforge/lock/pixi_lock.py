@@ -14,7 +14,8 @@ from envforge.lock.listing import (
     wrong_platform,
 )
 from envforge.model.package import Package, normalize
-from envforge.model.profile import Role, profile_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role
 
 NEWEST_FORMAT = 7
 DEFAULT_ENVIRONMENT = "default"

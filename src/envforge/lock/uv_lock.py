@@ -21,7 +21,7 @@ from envforge.lock.listing import (
     wrong_platform,
 )
 from envforge.model.package import Package, normalize
-from envforge.model.target import Release
+from envforge.model.release import Release
 from envforge.system.files import read_text
 
 Entry = dict[str, Any]

@@ -13,8 +13,10 @@ from envforge.matrix.pairs import Conflict, ConflictKind, two_mpis, unmet_needs
 from envforge.matrix.report import Evidence, Report, Result
 from envforge.matrix.verdict import Verdict
 from envforge.model.archs import best_arch
+from envforge.model.names import Names
 from envforge.model.package import Package, normalize
-from envforge.model.profile import Role, kernel_holder, matches, profile_of, project_name
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.roles import Role, project_name
 from envforge.model.toolkits import Toolkit, toolkit_targets
 
 
@@ -53,7 +55,7 @@ def _runtime(packages: Sequence[Package], manager: str) -> Toolkit | None:
         found = {
             profile_of(package).toolkit
             for package in packages
-            if package.manager == manager and matches(package.name, [pattern])
+            if package.manager == manager and package.name in Names(pattern)
         }
         if found:
             return found.pop() if len(found) == 1 else None
@@ -88,7 +90,7 @@ def _add_results(judge: Judge, report: Report, package: Package, results: list[R
     role, measured = profile_of(package).role, judge.evidence(package)[0]
     if not report.torch and role is Role.GPU_PROGRAM and package.manager == "pip":
         report.conflicts += extensions.missing_torch(package, measured)
-    elif report.torch and role is not Role.TORCH:
+    elif report.torch and role is not Role.FRAMEWORK:
         if conflict := extensions.misfit(package, measured, report.torch):
             report.conflicts.append(conflict)
             results = [] if role is Role.OPTIONAL else results
@@ -159,7 +161,7 @@ def _toolkit_notes(judge: Judge, report: Report, runtime: Toolkit | None) -> Ite
 
 def _torch_gaps(judge: Judge, packages: Sequence[Package]) -> Iterator[str]:
     for package in packages:
-        if profile_of(package).role is not Role.TORCH or judge.screen(package):
+        if profile_of(package).role is not Role.FRAMEWORK or judge.screen(package):
             continue
         scans = judge.matrix.siblings(package, bundled_only=True)
         measured = scans[0] if scans else judge.matrix.find(package)
@@ -178,7 +180,7 @@ def _missing_plugins(judge: Judge, packages: Sequence[Package]) -> Iterator[str]
     plugins = load_facts("packages")["cuda_plugins"]
     for package in packages:
         entry = plugins.get(package.name) if package.manager == "pip" else None
-        if entry and not any(matches(normalize(p.name), [entry["plugin"]]) for p in packages):
+        if entry and not any(normalize(p.name) in Names(entry["plugin"]) for p in packages):
             extra = entry["extra"].format(major=judge.target.cuda and judge.target.cuda.major)
             yield f"The {package.name} wheel has no CUDA code: ask for {package.name}[{extra}]."
 

@@ -10,8 +10,9 @@ from envforge.data import load_facts
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.pairs import Conflict, ConflictKind, Need
 from envforge.model.package import Package, version_key
-from envforge.model.profile import is_listed, profile_of
-from envforge.model.target import Release
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
+from envforge.model.roles import listed
 from envforge.model.toolkits import Toolkit
 
 
@@ -61,16 +62,16 @@ def loaded_variant(package: Package, shipped: Iterable[Toolkit], torch: Toolkit)
 
 def is_extension(package: Package, measured: Measurement | None) -> bool:
     """A wheel that merely imports torch may pin it too, so its libraries outrank its metadata."""
-    if measured and measured.links_torch:
+    if measured and measured.framework:
         return True
-    is_bound = package.platform != "noarch" and profile_of(package).torch is not None
+    is_bound = package.platform != "noarch" and profile_of(package).built_against is not None
     return is_bound and (not measured or "+" in package.version)
 
 
 def built_against(package: Package, measured: Measurement | None) -> Release | None:
-    if measured and measured.torch:
-        return Release.parse(measured.torch)
-    return profile_of(package).torch
+    if measured and measured.built_against:
+        return Release.parse(measured.built_against)
+    return profile_of(package).built_against
 
 
 def misfit(package: Package, measured: Measurement | None, torch: TorchBuild) -> Conflict | None:
@@ -79,7 +80,7 @@ def misfit(package: Package, measured: Measurement | None, torch: TorchBuild) ->
     conflict = partial(Conflict, package, torch.package)
     extension, host = f"{package.name} {package.version}", str(torch.package)
     series = built_against(package, measured)
-    takes_later = measured is not None and measured.stable_torch_abi
+    takes_later = measured is not None and measured.stable_abi
     if series and (series > torch.series if takes_later else series != torch.series):
         reason = f"{extension} was built against torch {series}, and cannot load into {host}"
         return conflict(reason, Need("torch", f"=={series}.*", reason), ConflictKind.TORCH_VERSION)
@@ -90,7 +91,7 @@ def misfit(package: Package, measured: Measurement | None, torch: TorchBuild) ->
         reason = f"{extension} was built against torch {release}, not {host}"
         return conflict(reason, Need("torch", f"=={release}", reason), ConflictKind.TORCH_VERSION)
 
-    toolkit = None if is_listed(package.name, "own_cuda_runtime") else toolkit_of(package, measured)
+    toolkit = None if package.name in listed().own_cuda_runtime else toolkit_of(package, measured)
     abi = measured.cxx11_abi if measured else None
     if toolkit and torch.is_cpu:
         reason = f"{extension} was built for CUDA {toolkit}, but {host} is a CPU build"
@@ -118,7 +119,7 @@ def _pin_in_extra(package: Package) -> str | None:
 def missing_torch(package: Package, measured: Measurement | None) -> list[Conflict]:
     """PyG's wheels do not declare the torch that they link to."""
     series = built_against(package, measured)
-    if not (series and is_extension(package, measured)) or profile_of(package).needs_torch:
+    if not (series and is_extension(package, measured)) or profile_of(package).needs_framework:
         return []
     reason = f"{package.name} {package.version} needs torch {series}, which it does not declare"
     need = Need("torch", f"=={series}.*", reason, install=True)
@@ -135,7 +136,7 @@ def _cuda_differs(package: Package, built_for: Toolkit, torch: Toolkit) -> bool:
 
 def doubt(package: Package, measured: Measurement | None, torch: TorchBuild) -> str | None:
     """Why an extension that shows no misfit still cannot be vouched for."""
-    if not (measured and measured.links_torch) or measured.stable_torch_abi:
+    if not (measured and measured.framework) or measured.stable_abi:
         return None
     if built_against(package, measured) is None:
         return f"it does not say which torch it was built against, and {torch.package} may differ"

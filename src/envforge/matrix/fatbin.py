@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from envforge.errors import InputError
 from envforge.model.archs import Arch
-from envforge.model.target import Capability
+from envforge.model.release import Capability
 
 MAGIC = bytes.fromhex("50ED55BA01001000")
 _CONTAINER = struct.Struct("<8xQ")  # magic, size of the entries

@@ -8,11 +8,12 @@ from envforge.matrix.report import Evidence, Result
 from envforge.matrix.verdict import Driver, GpuCode, Ruling, Verdict
 from envforge.model.package import Package
 from envforge.model.policy import Policy
-from envforge.model.profile import Role, is_listed, kernel_holder, profile_of
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.roles import Role, listed
 from envforge.model.target import Gpu, Target
 from envforge.model.toolkits import Toolkit
 
-_NEEDS_GPU_CODE = (Role.TORCH, Role.GPU_PROGRAM, Role.RUNTIME_COMPILED)
+_NEEDS_GPU_CODE = (Role.FRAMEWORK, Role.GPU_PROGRAM, Role.RUNTIME_COMPILED)
 _TOOLKIT_PARTS = (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY)
 _BEST_FIRST = (Verdict.NATIVE, Verdict.JIT, Verdict.UNKNOWN, Verdict.FAILS)
 CPU_BUILD = Ruling(Verdict.FAILS, "a CPU build, with no CUDA code")
@@ -46,7 +47,7 @@ class Judge:
             return refused.reason
         toolkit = profile_of(package).toolkit
         if not measured and toolkit and self._refuses_jit(package, None):
-            needs_kernels = profile_of(package).role in (Role.TORCH, Role.GPU_PROGRAM)
+            needs_kernels = profile_of(package).role in (Role.FRAMEWORK, Role.GPU_PROGRAM)
             for gpu in self.target.gpus:
                 if needs_kernels and rules.predates(toolkit, gpu.capability):
                     return f"built for CUDA {toolkit}, which predates {gpu.capability.arch}"
@@ -69,13 +70,13 @@ class Judge:
         if kernel_holder(package) or self.evidence(package)[0]:
             return False
         if not self.target.gpus:
-            return profile.needs_torch or profile.torch is not None
+            return profile.needs_framework or profile.built_against is not None
         if profile.role is Role.RUNTIME_COMPILED:
-            return profile.needs_torch and profile.uses_cuda
+            return profile.needs_framework and profile.uses_cuda
         results = self.results(package, None, Evidence.NONE, runtime)
         if results and all(r.verdict in (Verdict.NATIVE, Verdict.FAILS) for r in results):
             return False
-        return package.is_wheel or profile.uses_cuda or profile.needs_torch or bool(results)
+        return package.is_wheel or profile.uses_cuda or profile.needs_framework or bool(results)
 
     def results(
         self,
@@ -108,11 +109,11 @@ class Judge:
         profile = profile_of(package)
         if self.policy.allow_jit or profile.role is Role.RUNTIME_COMPILED:
             return False
-        links_torch = measured.links_torch if measured else profile.needs_torch
+        links_torch = measured.framework if measured else profile.needs_framework
         return (
-            links_torch
-            or profile.role in (Role.TORCH, Role.CORE_LIBRARY)
-            or (profile.needs_torch and profile.role is Role.GPU_PROGRAM)
+            bool(links_torch)
+            or profile.role in (Role.FRAMEWORK, Role.CORE_LIBRARY)
+            or (profile.needs_framework and profile.role is Role.GPU_PROGRAM)
         )
 
     def _rule(
@@ -139,18 +140,18 @@ class Judge:
             )
             least = None if toolkit else rules.least_major(measured.sass)
             return rules.driver_fault(least, driver) or rules.rule(code, capability, driver)
-        if measured and role in (Role.TORCH, Role.GPU_PROGRAM) and not kernel_holder(package):
+        if measured and role in (Role.FRAMEWORK, Role.GPU_PROGRAM) and not kernel_holder(package):
             return CPU_BUILD
         if measured:
             return rules.driver_fault(toolkit, driver)
-        if role is Role.TOOLKIT_LIBRARY or is_listed(package.name, "follows_toolkit"):
+        if role is Role.TOOLKIT_LIBRARY or package.name in listed().follows_toolkit:
             own = toolkit if toolkit and toolkit.minor is not None else loaded
             return rules.rule_by_toolkit(own, capability, driver)
         if fault := rules.gpu_fault(toolkit, capability) or rules.driver_fault(toolkit, driver):
             return fault
         if role in (Role.TOOLKIT_TOOL, Role.RUNTIME_COMPILED) or kernel_holder(package):
             return None
-        if profile.uses_cuda or profile.needs_torch or role in _NEEDS_GPU_CODE:
+        if profile.uses_cuda or profile.needs_framework or role in _NEEDS_GPU_CODE:
             return Ruling(Verdict.UNKNOWN, self._why_unmeasured(package))
         return None
 

@@ -38,7 +38,7 @@ def measure_prefix(location: str, *, full: bool) -> list[Measurement]:
     """The installed packages that hold GPU code or link to torch."""
     prefix = read_prefix(local_path(location) or Path(location))
     measured = (measure_installed(one, full=full) for one in prefix.in_use if one.binaries)
-    return [m for m in measured if m.has_kernels or m.writes_ptx or m.links_torch]
+    return [m for m in measured if m.has_kernels or m.writes_ptx or m.framework]
 
 
 def measure_location(

@@ -14,8 +14,10 @@ from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measurement import Measurement, Method
 from envforge.matrix.scan import Scan, is_binary
 from envforge.model.archs import Arch, sort_archs
+from envforge.model.framework import TORCH, framework_of, frameworks
 from envforge.model.package import Package, normalize
-from envforge.model.profile import Role, profile_of, role_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role
 from envforge.sources.archive import Member, conda_members, reporting_damage, wheel_members
 from envforge.system import network
 from envforge.system.download import ByteCounter, download, open_remote
@@ -101,7 +103,9 @@ class Reading:
     def __init__(self, package: Package) -> None:
         self.package = package
         self.binaries = Scan(package.name)
-        self.is_torch = role_of(package.name) is Role.TORCH
+        own = framework_of(package.name)
+        self.framework = own.name if own else None  # the one that it is a part of
+        self.is_torch = self.framework == TORCH
         self.cuda: str | None = None
         self.is_cpu_torch = False
         self._torch: str | None = None
@@ -140,13 +144,15 @@ class Reading:
         package, markers = self.package, self.binaries.markers
         profile = profile_of(package)
         core = frozenset(self.binaries.targets() if targets is None else targets)
-        links_torch = "torch" in markers and not self.is_torch
+        linked = None if self.framework else next((f for f in frameworks() if f in markers), None)
+        shown = {marker.removeprefix(f"{linked or self.framework}.") for marker in markers}
         linked_cuda = markers["cudart"].decode() if "cudart" in markers else None
         declared_cuda = str(profile.toolkit) if profile.toolkit else None
         if linked_cuda and declared_cuda and declared_cuda.split(".")[0] != linked_cuda:
             declared_cuda = None
-        abi = True if "new_abi" in markers else False if "old_abi" in markers else None
-        torch = self._torch or (str(profile.torch) if profile.torch else None)
+        abi = True if "new_abi" in shown else False if "old_abi" in shown else None
+        stated = profile.built_against if profile.framework == linked else None
+        series = self._torch or (str(stated) if stated else None)
         by_toolkit = self.binaries.by_toolkit()
         return Measurement(
             source=package.source,
@@ -163,10 +169,10 @@ class Reading:
             narrower_libraries={} if by_toolkit else self.binaries.narrower_libraries(),
             by_toolkit=by_toolkit,
             writes_ptx=not core and "nvrtc_ptx" in markers and "nvrtc_cubin" not in markers,
-            links_torch=links_torch,
-            stable_torch_abi=links_torch and "torch_c" in markers and "torch_cxx" not in markers,
-            torch=torch if links_torch else None,
-            cxx11_abi=abi if links_torch or self.is_torch else None,
+            framework=linked,
+            stable_abi=linked is not None and "stable" in shown and "unstable" not in shown,
+            built_against=series if linked else None,
+            cxx11_abi=abi,
             cxx_standard=self._cxx_standard,
         )
 
@@ -210,7 +216,7 @@ def _torch_shortcut(reading: Reading, binaries: list[Member]) -> Measurement | N
 def _may_use_gpu(package: Package, binaries: list[Member]) -> bool:
     """Judge a large wheel by its metadata, its file names and its libraries' imports."""
     profile = profile_of(package)
-    if profile.uses_cuda or profile.needs_torch or profile.role is not Role.OTHER:
+    if profile.uses_cuda or profile.needs_framework or profile.role is not Role.OTHER:
         return True
     if any(_GPU_FILE.search(member.name.lower()) for member in binaries):
         return True

@@ -4,8 +4,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from envforge.model.archs import Arch
+from envforge.model.framework import TORCH
 
 FORMAT_VERSION = 1
+_TORCH_KEYS = {
+    "framework": "links_torch",
+    "stable_abi": "stable_torch_abi",
+    "built_against": "torch",
+}
 
 Method = Literal["full-scan", "sample", "arch-list", "contents"]
 
@@ -28,9 +34,9 @@ class Measurement:
     # Where it ships one library for each CUDA release and loads torch's: the targets of each.
     by_toolkit: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     writes_ptx: bool = False  # has NVRTC write PTX at run time, and never machine code
-    links_torch: bool = False
-    stable_torch_abi: bool = False  # calls only torch's C interface, which later versions keep
-    torch: str | None = None  # the torch series that it was built against
+    framework: str | None = None  # the one that it links to
+    stable_abi: bool = False  # calls only that framework's C interface, which later versions keep
+    built_against: str | None = None  # that framework's series
     cxx11_abi: bool | None = None
     cxx_standard: int | None = None
 
@@ -52,17 +58,27 @@ class Measurement:
             for cuda, archs in self.by_toolkit.items()
         ] or [self]
 
+    def to_json(self) -> dict[str, Any]:
+        """Format 1 has three keys for the link to torch; other frameworks use the fields' names."""
+        row = asdict(self)
+        is_torch = self.framework in (TORCH, None)
+        link = {key: row.pop(key) for key in _TORCH_KEYS if is_torch}
+        as_torch = {old: link.get(new) for new, old in _TORCH_KEYS.items()}
+        return row | as_torch | {key: bool(as_torch[key]) for key in as_torch if key != "torch"}
+
     def to_row(self) -> dict[str, Any]:
         """Leaves out empty fields, except the ABI, where False is a finding."""
-        row = asdict(self)
         return {
             key: value
-            for key, value in row.items()
+            for key, value in self.to_json().items()
             if value or key == "sha256" or (key == "cxx11_abi" and value is not None)
         }
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
+        if row.get("links_torch"):
+            link = {new: row[old] for new, old in _TORCH_KEYS.items() if old in row}
+            row = {**row, **link, "framework": TORCH}
         fields = {
             key: _archs(value) if isinstance(value, list) else value
             for key, value in {"source": "", "version": "", "platform": "", **row}.items()
@@ -71,6 +87,14 @@ class Measurement:
         for key in ("narrower_libraries", "by_toolkit"):
             fields[key] = {name: _archs(archs) for name, archs in row.get(key, {}).items()}
         return cls(**fields)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class ReadFailure:
+    """Why a file could not be measured."""
+
+    kind: Literal["no-file", "offline", "outage", "unavailable", "corrupt"]
+    detail: str = ""  # the error's own message, to show
 
 
 def _archs(names: list[str]) -> tuple[str, ...]:

@@ -12,8 +12,9 @@ from packaging.specifiers import SpecifierSet
 
 from envforge.data import load_facts
 from envforge.model.package import Package, normalize, requirement_name, version_key
-from envforge.model.profile import Role, is_listed, profile_of, project_name
-from envforge.model.target import Release
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, listed, project_name
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def unmet_needs(packages: Iterable[Package], driver_cuda: Release | None) -> Ite
 
 
 def two_mpis(packages: Sequence[Package]) -> Iterator[Conflict]:
-    mpis = [package for package in packages if is_listed(package.name, "mpi")]
+    mpis = [package for package in packages if package.name in listed().mpi]
     for wheel in (package for package in mpis if package.manager == "pip"):
         for conda in (package for package in mpis if package.manager == "conda"):
             reason = f"there are two MPIs: pip's {wheel} overwrites mpirun and libmpi of {conda}"

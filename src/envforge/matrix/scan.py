@@ -4,13 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import IO
 
-from envforge.data import load_facts
 from envforge.matrix.fatbin import MAGIC, Container, read_containers
 from envforge.model.archs import Arch, best_arch, sort_archs
-from envforge.model.package import normalize
-from envforge.model.profile import matches
+from envforge.model.framework import frameworks
+from envforge.model.roles import KeyLibraries, package_facts
 from envforge.sources.archive import Member
 
 BINARY_STARTS = (b"\x7fELF", MAGIC, b"!<arch>\n")
@@ -23,11 +23,6 @@ _SYMBOL_ZONE = 24 << 20
 _MARKER_OVERLAP = 256
 _MARKERS = {
     "cudart": re.compile(rb"libcudart(?:-[0-9a-f]{8})?\.(?:[0-9a-f]{8}\.)?so\.(\d\d?)"),
-    "torch": re.compile(rb"lib(?:c10|torch|torch_cpu)\.so\0"),
-    "new_abi": re.compile(rb"_ZN3c10\w{0,200}?St7__cxx11"),
-    "old_abi": re.compile(rb"_ZN3c10\w{0,200}?(?:jRKSs|ESs\0|ERKSs)"),
-    "torch_cxx": re.compile(rb"torchCheckFail|_ZN2at4_ops|_ZN3c105Error"),
-    "torch_c": re.compile(rb"aoti_torch_"),
     "nvrtc_ptx": re.compile(rb"nvrtcGetPTX"),
     "nvrtc_cubin": re.compile(rb"nvrtcGetCUBIN"),
 }
@@ -36,6 +31,17 @@ _SAMPLE_CONTAINERS = 20
 _SMALL_SAMPLE_CONTAINERS = 8
 _SMALL_SAMPLE_BYTES = 32 << 20
 _LARGE_LIBRARY = 64 << 20
+
+
+@cache
+def _markers() -> dict[str, re.Pattern[bytes]]:
+    """Strings to look for. A framework's are named "torch" for its libraries, and "torch.KIND"."""
+    found = dict(_MARKERS)
+    for name, framework in frameworks().items():
+        if framework.libraries:
+            found[name] = re.compile(rf"(?:{framework.libraries})\0".encode())
+        found |= {f"{name}.{kind}": re.compile(p.encode()) for kind, p in framework.symbols.items()}
+    return found
 
 
 @dataclass
@@ -85,16 +91,14 @@ class Scan:
     """What has been seen of one package so far."""
 
     def __init__(self, package_name: str) -> None:
-        entries: list[dict[str, list[str]]] = load_facts("packages")["key_libraries"]
-        entry = next((e for e in entries if matches(normalize(package_name), e["packages"])), {})
-        self._key_names: list[str] = entry.get("library", [])
-        self._stand_in_names: list[str] = entry.get("stand_ins", [])
+        entries = package_facts().key_libraries
+        self._key = next((e for e in entries if package_name in e.packages), KeyLibraries())
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.markers: dict[str, bytes] = {}
         self.sampled: str | None = None
 
     def is_key(self, name: str) -> bool:
-        return matches(name, self._key_names)
+        return name in self._key.library
 
     def read_binary(self, member: Member, *, may_sample: bool) -> None:
         may_sample = may_sample and self._speaks_for_package(member)
@@ -132,8 +136,8 @@ class Scan:
         return {f"{m[2]}.{m[3]}": sort_archs(core_targets([self._tallies[m[0]]])) for m in named}
 
     def _speaks_for_package(self, member: Member) -> bool:
-        if self._key_names:
-            return self.is_key(member.name) or matches(member.name, self._stand_in_names)
+        if any(self._key.library):
+            return self.is_key(member.name) or member.name in self._key.stand_ins
         return member.size >= _LARGE_LIBRARY and not _NAMED_FOR_TOOLKIT.fullmatch(member.name)
 
     def _marking_reader(self, file: IO[bytes], size: int) -> Callable[[int], bytes]:
@@ -154,6 +158,6 @@ class Scan:
         return read
 
     def _mark(self, data: bytes) -> None:
-        for name, pattern in _MARKERS.items():
+        for name, pattern in _markers().items():
             if name not in self.markers and (found := pattern.search(data)):
                 self.markers[name] = found[found.lastindex or 0]

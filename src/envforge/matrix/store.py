@@ -52,7 +52,7 @@ def _hash_hides_nothing(package: Package, build: Measurement) -> bool:
     return (
         _HASH.sub("", own) != _HASH.sub("", other)
         and all(a == b for a, b in zip(stated, found, strict=False))
-        and build.torch in (None, str(profile.torch))
+        and build.built_against in (None, str(profile.built_against))
     )
 
 

@@ -9,7 +9,7 @@ from envforge.data import load_facts
 from envforge.hardware.drivers import first_driver
 from envforge.model.archs import Arch, best_arch, sort_archs
 from envforge.model.package import version_key
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 from envforge.model.toolkits import Toolkit, is_in_table, toolkit_targets
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple, Self
 
-from envforge.data import load_facts
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
+from envforge.model.toolkits import toolkit_facts
 
 _ARCH = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 
@@ -38,12 +38,12 @@ class Arch(NamedTuple):
             return True
         if built.major != gpu.major:
             return False
-        tegra = load_facts("toolkits")["tegra"]
-        if str(built) in tegra["capabilities"]:
+        tegra = toolkit_facts().tegra
+        if built in tegra.capabilities:
             return False
-        if str(gpu) in tegra["capabilities"]:
-            since = tegra["takes_desktop_code_from"].get(str(gpu))
-            return bool(since and toolkit and toolkit >= Release.parse(since))
+        if gpu in tegra.capabilities:
+            since = tegra.takes_desktop_code_from.get(gpu)
+            return bool(since and toolkit and toolkit >= since)
         return True
 
 

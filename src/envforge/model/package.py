@@ -1,18 +1,22 @@
 """One build of one package, from either ecosystem."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Literal, Self
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.system.network import redact
+from envforge.model.platform import Platform, may_hold, wheel_subdir
+from envforge.model.release import Release
+from envforge.system.credentials import redact
 
 Manager = Literal["conda", "pip"]
 
 _NAME = re.compile(r"\s*(?:\S*::)?([\w.-]*)")
+_EXTRA = re.compile(r";.*\bextra\b")
 # PyPI's layout, which its mirrors keep.
 _PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/")
 _LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
@@ -40,12 +44,21 @@ def version_key(text: str) -> Version:
         return Version(numbers[0] if numbers else "0")
 
 
-def _is_inactive(requirement: str, other_machine: str) -> bool:
-    marker = requirement.partition(";")[2]
-    only_other = " or " not in marker and re.search(
-        rf"platform_machine *== *.{other_machine}", marker
-    )
-    return bool(only_other or re.search(r"\bextra\b", marker))
+@lru_cache(maxsize=8192)
+def in_range(version: str, specifier: str) -> bool:
+    """Whether a version of either ecosystem meets a PEP 440 specifier."""
+    from packaging.specifiers import SpecifierSet
+
+    return SpecifierSet(specifier).contains(version_key(version), prereleases=True)
+
+
+def _applies(requirement: str, holds: Callable[[str], bool]) -> bool:
+    """A marker that cannot be read keeps its requirement."""
+    marker = requirement.partition(";")[2].strip()
+    try:
+        return not marker or holds(marker)
+    except (KeyError, ValueError):
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +85,19 @@ class Package:
 
     @cached_property
     def required(self) -> tuple[str, ...]:
-        """`depends`, less those of extras and those for the other kind of processor."""
-        other = "x86_64" if self.platform == "linux-aarch64" else "aarch64"
-        return tuple(
-            text for text in self.depends if ";" not in text or not _is_inactive(text, other)
-        )
+        """`depends`, less those of extras and those whose marker rules out its platform."""
+        if self.manager == "conda":
+            return self.depends
+        holds = partial(may_hold, subdir=self.platform)
+        return tuple(text for text in self.depends if _applies(text, holds))
+
+    def on(self, platform: Platform, python: Release | str) -> Self:
+        """This build without the requirements that are for another processor or Python."""
+        if self.manager == "conda":
+            return self
+        holds = partial(platform.marker_holds, python=python)
+        kept = (text for text in self.depends if _EXTRA.search(text) or _applies(text, holds))
+        return replace(self, depends=tuple(kept))
 
     @cached_property
     def dependency_names(self) -> frozenset[str]:
@@ -102,6 +123,4 @@ class Package:
         """conda's name for it; "noarch" for a pure wheel or a source archive."""
         if self.manager == "conda":
             return self.url.rsplit("/", 2)[1] if self.url.count("/") >= 2 else ""
-        if not self.is_wheel or self.filename.endswith("-any.whl"):
-            return "noarch"
-        return "linux-aarch64" if "aarch64" in self.filename else "linux-64"
+        return wheel_subdir(self.filename)

@@ -1,29 +1,14 @@
-"""What a package's name and metadata say about its GPU code, with nothing downloaded."""
+"""What a build's name and metadata say about its GPU code, with nothing downloaded."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import StrEnum
-from fnmatch import translate
-from functools import cache, lru_cache
+from functools import lru_cache
 
-from envforge.data import load_facts
+from envforge.model.framework import Framework, frameworks
 from envforge.model.package import Package, normalize, requirement_name
-from envforge.model.target import Release
+from envforge.model.release import Release
+from envforge.model.roles import Role, listed, package_facts, role_of
 from envforge.model.toolkits import Toolkit
-
-
-class Role(StrEnum):
-    """data/packages.toml explains each."""
-
-    TORCH = "torch"
-    CORE_LIBRARY = "core-library"
-    GPU_PROGRAM = "gpu-program"
-    RUNTIME_COMPILED = "runtime-compiled"
-    OPTIONAL = "optional"
-    TOOLKIT_TOOL = "toolkit-tool"
-    TOOLKIT_LIBRARY = "toolkit-library"
-    OTHER = "other"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +16,15 @@ class Profile:
     role: Role
     uses_cuda: bool
     toolkit: Toolkit | None
-    needs_torch: bool  # compiled, and depends on torch
     tagged_cpu: bool
-    torch: Release | None  # the torch series that it was built against
+    framework: str | None  # the one that its dependencies or its tag name
+    needs_framework: bool  # it is compiled, and depends on that framework
+    built_against: Release | None  # that framework's series
+
+    @property
+    def shows_gpu_code(self) -> bool:
+        """Whether the metadata is that of a build which may hold GPU code."""
+        return self.uses_cuda or self.needs_framework
 
 
 _CUDA_DEPENDENCY = re.compile(
@@ -43,33 +34,7 @@ _CUDA_DEPENDENCY = re.compile(
 _TOOLKIT_DEPENDENCIES = ("cuda-version", "cudatoolkit", "pytorch-cuda", "cuda-toolkit")
 # cuda126, cuda_130, cuda12.1, cu121, and the major alone: cu12, cuda12x, cuda-12
 _TOOLKIT_TAG = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1\d|9)(?:\.?(\d)(?!\d))?(?![\d])")
-_TORCH_TAG = re.compile(r"(?<![a-z])pt(\d)(\d+)|torch_?(\d)\.(\d+)")
 _LOWER_BOUND = re.compile(r"(?<![<!\d.])(?:>=|==|=|\s)\s*(\d+)(?:\.(\d+))?")
-
-
-@cache
-def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)) or "(?!)")
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return _matcher(tuple(patterns)).match(name) is not None
-
-
-@cache
-def is_listed(name: str, list_name: str) -> bool:
-    return matches(normalize(name), load_facts("packages")["names"][list_name])
-
-
-@cache
-def role_of(name: str) -> Role:
-    roles = load_facts("packages")["roles"]
-    return next((Role(role) for role in roles if matches(normalize(name), roles[role])), Role.OTHER)
-
-
-def is_gpu_user(name: str) -> bool:
-    roles = (Role.TORCH, Role.CORE_LIBRARY, Role.GPU_PROGRAM, Role.RUNTIME_COMPILED)
-    return role_of(name) in roles or is_listed(name, "asks_for_gpu")
 
 
 def is_cuda_dependency(name: str) -> bool:
@@ -78,7 +43,7 @@ def is_cuda_dependency(name: str) -> bool:
 
 def kernel_holder(package: Package) -> str | None:
     """The dependency that holds this package's kernels, if it has none itself."""
-    holder: str | None = load_facts("packages")["kernels_in"].get(package.name)
+    holder = package_facts().kernels_in.get(package.name)
     if holder and any(name.startswith(holder) for name in package.dependency_names):
         return holder
     return None
@@ -94,29 +59,29 @@ def profile_of(package: Package) -> Profile:
         toolkit is not None
         or role is Role.CORE_LIBRARY
         or "cuda" in tag
-        or is_listed(package.name, "part_of_toolkit")
+        or package.name in listed().part_of_toolkit
         or any(map(is_cuda_dependency, package.dependency_names))
     )
-    needs_torch = role is not Role.TORCH and any(
-        role_of(name) is Role.TORCH or name == "pytorch-gpu" for name in package.dependency_names
+    framework, series = (None, None) if role is Role.FRAMEWORK else _framework_tie(package, tag)
+    is_declared = framework is not None and any(
+        map(framework.is_brought_by, package.dependency_names)
     )
     return Profile(
         role=role,
-        uses_cuda=uses_cuda and (is_compiled or is_listed(package.name, "versioned_as_toolkit")),
+        uses_cuda=uses_cuda and (is_compiled or package.name in listed().versioned_as_toolkit),
         toolkit=toolkit,
-        needs_torch=needs_torch and is_compiled,
         tagged_cpu=re.search(r"(?<![a-z])(cpu|rocm|xpu)", tag) is not None,
-        torch=None if role is Role.TORCH else _torch_series(package, tag),
+        framework=framework.name if framework else None,
+        needs_framework=is_declared and is_compiled,
+        built_against=series,
     )
 
 
 def _toolkit(package: Package, tag: str) -> Toolkit | None:
-    if is_listed(package.name, "versioned_as_toolkit"):
+    if package.name in listed().versioned_as_toolkit:
         numbers = re.match(r"\d+(\.\d+)?", package.version)
         return Toolkit.parse(numbers[0]) if numbers else None
-    if is_listed(package.name, "major_as_toolkit") and (
-        major := re.match(r"1\d\b", package.version)
-    ):
+    if package.name in listed().major_as_toolkit and (major := re.match(r"1\d\b", package.version)):
         return Toolkit(int(major[0]))
     tagged = _tagged_toolkit(tag) or _tagged_toolkit(normalize(package.name))
     if tagged and tagged.minor is not None:
@@ -144,30 +109,25 @@ def _tagged_toolkit(text: str) -> Toolkit | None:
     return Toolkit(int(match[1]), int(match[2]) if match[2] else None) if match else None
 
 
-def _torch_series(package: Package, tag: str) -> Release | None:
-    if match := _TORCH_TAG.search(tag):
-        return Release(*(int(number) for number in match.groups() if number))
-    for text in package.depends:
-        name = requirement_name(text)
-        if role_of(name) is not Role.TORCH and name != "pytorch-gpu":
-            continue
-        versions = text[len(name) :].partition(";")[0].strip(" ()")
-        if pinned := re.match(r"(?:==?|~=(?=\s*\d+\.\d+\.))?\s*(\d+)\.(\d+)", versions):
-            return Release(int(pinned[1]), int(pinned[2]))
-        low = re.search(r">=\s*(\d+)\.(\d+)", versions)
-        high = re.search(r"<\s*(\d+)\.(\d+)", versions)
-        if low and high and low[1] == high[1] and int(high[2]) - int(low[2]) <= 1:
-            return Release(int(low[1]), int(low[2]))
+def _framework_tie(package: Package, tag: str) -> tuple[Framework | None, Release | None]:
+    """The framework that a build is for, and the series if its tag or a pin gives one."""
+    found = None
+    for framework in frameworks().values():
+        if match := framework.version_tag and re.search(framework.version_tag, tag):
+            return framework, Release(*(int(number) for number in match.groups() if number))
+        for text in package.depends:
+            if framework.is_brought_by(name := requirement_name(text)):
+                if series := _pinned_series(text[len(name) :].partition(";")[0].strip(" ()")):
+                    return framework, series
+                found = found or (framework if text in package.required else None)
+    return found, None
+
+
+def _pinned_series(versions: str) -> Release | None:
+    if pinned := re.match(r"(?:==?|~=(?=\s*\d+\.\d+\.))?\s*(\d+)\.(\d+)", versions):
+        return Release(int(pinned[1]), int(pinned[2]))
+    low = re.search(r">=\s*(\d+)\.(\d+)", versions)
+    high = re.search(r"<\s*(\d+)\.(\d+)", versions)
+    if low and high and low[1] == high[1] and int(high[2]) - int(low[2]) <= 1:
+        return Release(int(low[1]), int(low[2]))
     return None
-
-
-@cache
-def project_name(name: str) -> str:
-    """One name for a project in both ecosystems: PyPI's."""
-    renamed = load_facts("packages")["conda_names"]
-    wanted = normalize(name)
-    return next((pypi for pypi in renamed if normalize(renamed[pypi]) == wanted), wanted)
-
-
-def conda_name(project: str) -> str:
-    return str(load_facts("packages")["conda_names"].get(project, project))

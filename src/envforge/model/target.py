@@ -1,30 +1,9 @@
 """The machine that a lock is made for."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
-
-class Release(NamedTuple):
-    """A `major.minor` number: a CUDA level, a glibc or a Python."""
-
-    major: int
-    minor: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        major, minor, *_ = (*text.split("."), "0")
-        return cls(int(major), int(minor))
-
-    def __str__(self) -> str:
-        return f"{self.major}.{self.minor}"
-
-
-class Capability(Release):
-    """A GPU's compute capability."""
-
-    @property
-    def arch(self) -> str:
-        return f"sm_{self.major}{self.minor}"
+from envforge.model.platform import Platform
+from envforge.model.release import Capability, Release
 
 
 @dataclass(frozen=True)
@@ -44,7 +23,7 @@ class Target:
     gpus: tuple[Gpu, ...]
     cuda: Release | None  # the highest CUDA that the driver supports
     glibc: Release
-    platform: str
+    platform: Platform
     driver: str | None = None
     name: str | None = None
     partition: str | None = None

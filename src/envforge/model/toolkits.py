@@ -3,8 +3,8 @@
 from functools import cache
 from typing import NamedTuple, Self
 
-from envforge.data import load_facts
-from envforge.model.target import Capability, Release
+from envforge.data import Facts, read_facts
+from envforge.model.release import Capability, Release
 
 
 class Toolkit(NamedTuple):
@@ -30,13 +30,34 @@ class Toolkit(NamedTuple):
         return Release(self.major, 99 if self.minor is None else self.minor)
 
 
+class Tegra(Facts, frozen=True):
+    capabilities: tuple[Capability, ...]
+    takes_desktop_code_from: dict[Capability, Release]
+
+
+class MinorVersionCompatibility(Facts, frozen=True):
+    first_cuda: Release
+    first_driver: str
+
+
+class ToolkitFacts(Facts, frozen=True):
+    newest: Release
+    targets: dict[Release, tuple[int, ...]]
+    tegra: Tegra
+    minor_version_compatibility: MinorVersionCompatibility
+
+
+@cache
+def toolkit_facts() -> ToolkitFacts:
+    return read_facts("toolkits", ToolkitFacts)
+
+
 @cache
 def toolkit_targets(release: Release) -> tuple[Capability, ...]:
-    rows = {Release.parse(key): row for key, row in load_facts("toolkits")["targets"].items()}
+    rows = toolkit_facts().targets
     first = max((key for key in rows if key <= release), default=min(rows))
     return tuple(Capability(*divmod(number, 10)) for number in rows[first])
 
 
 def is_in_table(release: Release) -> bool:
-    newest = Release.parse(load_facts("toolkits")["newest"])
-    return release <= newest
+    return release <= toolkit_facts().newest

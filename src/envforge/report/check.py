@@ -11,7 +11,7 @@ from envforge.lock.conda_lock import target_to_json
 from envforge.matrix.report import Evidence, Result
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package
-from envforge.model.profile import Role, role_of
+from envforge.model.roles import Role, role_of
 from envforge.model.target import Target
 from envforge.report import grid
 
@@ -137,7 +137,7 @@ def _by_package(findings: Findings) -> dict[Package, list[Result]]:
 
     def order(package: Package) -> tuple[int, bool, str]:
         worst = min(_WORST_FIRST.index(result.verdict) for result in grouped[package])
-        return worst, role_of(package.name) is not Role.TORCH, package.name
+        return worst, role_of(package.name) is not Role.FRAMEWORK, package.name
 
     return {package: grouped[package] for package in sorted(grouped, key=order)}
 

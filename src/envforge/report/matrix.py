@@ -1,7 +1,6 @@
 """What the `matrix` commands say."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
@@ -71,7 +70,9 @@ def _title(run: Run) -> str:
 
 def measurement_lines(build: Measurement, gpus: Sequence[Gpu], driver: Driver) -> Iterator[str]:
     abi = None if build.cxx11_abi is None else f"_GLIBCXX_USE_CXX11_ABI={int(build.cxx11_abi)}"
-    torch = "the stable C interface" if build.stable_torch_abi else build.torch or "version unknown"
+    torch = (
+        "the stable C interface" if build.stable_abi else build.built_against or "version unknown"
+    )
     standard = f"C++{build.cxx_standard}" if build.cxx_standard else None
     facts = {
         "package": f"{build.name} {build.version}" if build.version else None,
@@ -82,7 +83,7 @@ def measurement_lines(build: Measurement, gpus: Sequence[Gpu], driver: Driver) -
         "PTX": " ".join(build.ptx) or ("written at run time" if build.writes_ptx else "none"),
         "partial": " ".join(build.partial_sass),
         "narrower": "; ".join(f"{n}: {' '.join(a)}" for n, a in build.narrower_libraries.items()),
-        "torch": torch if build.links_torch else None,
+        "torch": torch if build.framework else None,
         "C++": ", ".join(filter(None, (abi, standard))),
     }
     if build.by_toolkit:
@@ -105,7 +106,7 @@ def prefix_json(builds: Sequence[Measurement]) -> dict[str, Any]:
         sets = [set(getattr(build, kind)) for build in holders]
         return sort_archs(set.intersection(*sets)) if sets else ()
 
-    return {"sass": shared("sass"), "ptx": shared("ptx"), "packages": list(map(asdict, builds))}
+    return {"sass": shared("sass"), "ptx": shared("ptx"), "packages": [b.to_json() for b in builds]}
 
 
 def prefix_lines(builds: Sequence[Measurement]) -> Iterator[str]:

@@ -11,7 +11,8 @@ from envforge.lock.earlier import Change
 from envforge.matrix.report import Report
 from envforge.matrix.verdict import Verdict
 from envforge.model.lock import Lock
-from envforge.model.profile import Role, kernel_holder, role_of
+from envforge.model.profile import kernel_holder
+from envforge.model.roles import Role, role_of
 
 _MAX_PASSED_OVER = 5
 
@@ -124,7 +125,7 @@ def _other_packages(report: Report) -> Iterator[str]:
     for result in report.results:
         role = role_of(result.package.name)
         is_routine = role is Role.TOOLKIT_LIBRARY and result.verdict is Verdict.NATIVE
-        is_told = (role is Role.TORCH and report.torch) or kernel_holder(result.package)
+        is_told = (role is Role.FRAMEWORK and report.torch) or kernel_holder(result.package)
         if not (is_routine or is_told):
             label = f"{result.gpu.name}: {result.verdict}"
             label += "" if result.verdict is Verdict.UNKNOWN else f" ({result.evidence})"

@@ -8,7 +8,7 @@ from pathlib import Path
 from envforge.errors import EnvforgeError
 from envforge.hardware.machine import NO_DRIVER, PLATFORMS, Device, Machine
 from envforge.hardware.smi_text import read_smi
-from envforge.model.target import Release
+from envforge.model.release import Release
 from envforge.slurm.batch import Batch
 from envforge.slurm.outcome import Outcome, State
 from envforge.slurm.pools import Kind

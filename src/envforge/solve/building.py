@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from envforge.errors import InputError
 from envforge.model.package import Package, requirement_name, version_key
-from envforge.model.profile import project_name
 from envforge.model.request import CondaRequirement, PipRequirement, Request
+from envforge.model.roles import project_name
 from envforge.solve import pins
 from envforge.solve.pins import Spec
 from envforge.spec.pip_spec import parse_pip_requirement

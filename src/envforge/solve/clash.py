@@ -10,8 +10,9 @@ from envforge.engines.deadend import DeadEnd
 from envforge.errors import Refusal
 from envforge.matrix.judge import Judge
 from envforge.model.package import Package, requirement_name, version_key
-from envforge.model.profile import conda_name, profile_of, project_name
+from envforge.model.profile import profile_of
 from envforge.model.request import CondaRequirement, Request
+from envforge.model.roles import conda_name, project_name
 from envforge.solve import pins
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import known_fault

@@ -7,8 +7,8 @@ from envforge.engines.conda import UNFIT_MARKER, CondaChannels, Patch
 from envforge.engines.deadend import DeadEnd, gave_up
 from envforge.matrix.pairs import has_known_pairs, needs_of
 from envforge.model.package import Package
-from envforge.model.profile import Role, conda_name, role_of
 from envforge.model.request import Request
+from envforge.model.roles import Role, conda_name, role_of
 from envforge.solve import pins
 from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
 from envforge.solve.gate import Gate

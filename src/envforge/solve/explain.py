@@ -16,9 +16,11 @@ from envforge.matrix.pairs import Conflict
 from envforge.matrix.report import Result
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, requirement_name, version_key
-from envforge.model.profile import Role, kernel_holder, project_name, role_of
+from envforge.model.profile import kernel_holder
+from envforge.model.release import Release
 from envforge.model.request import Request
-from envforge.model.target import Release, Target
+from envforge.model.roles import Role, project_name, role_of
+from envforge.model.target import Target
 from envforge.solve import pins
 from envforge.solve.building import is_buildable
 from envforge.solve.clash import explain_clash, wants_another_torch, why_no_cuda_build
@@ -161,7 +163,7 @@ class Explainer:
             key=lambda result: (
                 # The solver falls back on a CPU build when something else rules out the others.
                 is_stated_cpu_build(result.package),
-                role_of(result.package.name) is not Role.TORCH,
+                role_of(result.package.name) is not Role.FRAMEWORK,
                 project_name(result.package.name) not in named,
                 kernel_holder(result.package) is None,
             ),
@@ -294,7 +296,7 @@ class Explainer:
 def _group(package: Package) -> str:
     role = role_of(package.name)
     is_one_of_many = role in (
-        Role.TORCH,
+        Role.FRAMEWORK,
         Role.CORE_LIBRARY,
         Role.TOOLKIT_LIBRARY,
         Role.TOOLKIT_TOOL,

@@ -6,8 +6,8 @@ from envforge.engines.conda import CondaChannels
 from envforge.matrix.judge import Judge
 from envforge.matrix.pairs import needs_of
 from envforge.model.package import Package, requirement_name, version_key
-from envforge.model.profile import Role, is_listed, role_of
 from envforge.model.request import CondaRequirement, Request
+from envforge.model.roles import Role, listed, role_of
 from envforge.solve import pins
 from envforge.solve.building import BuildPlan, is_buildable, plan_builds
 from envforge.solve.gate import Exemption, Gate
@@ -94,22 +94,24 @@ def _has_binary(workspace: Workspace, request: Request, spec: Spec, judge: Judge
     if isinstance(spec, CondaRequirement):
         channels = workspace.channels(platform)
         builds = [b for b in channels.matching(spec.text) if _has_its_torch(channels, b, judge)]
-    elif workspace.sources.uses_pyg_index and is_listed(name, "pyg_extensions"):
+    elif workspace.sources.uses_pyg_index and name in listed().pyg_extensions:
         return True
     else:
         wheels = (build for build in workspace.indexes.builds(name) if wheel_glibc(build, platform))
         builds = [wheel for wheel in wheels if pins.allows(spec, wheel.version)]
         newest = max(builds, key=lambda wheel: version_key(wheel.version), default=None)
-        has_mpi = any(is_listed(other.name, "mpi") for other in request.conda)
+        has_mpi = any(other.name in listed().mpi for other in request.conda)
         if has_mpi and newest and _brings_an_mpi(newest):
             return False
     return any(not judge.screen(build) for build in builds)
 
 
 def _brings_an_mpi(wheel: Package) -> bool:
-    return any(is_listed(need.other, "mpi") for need in needs_of(wheel, None))
+    return any(need.other in listed().mpi for need in needs_of(wheel, None))
 
 
 def _has_its_torch(channels: CondaChannels, extension: Package, judge: Judge) -> bool:
-    torch = (text for text in extension.depends if role_of(requirement_name(text)) is Role.TORCH)
+    torch = (
+        text for text in extension.depends if role_of(requirement_name(text)) is Role.FRAMEWORK
+    )
     return all(any(not judge.screen(build) for build in channels.matching(text)) for text in torch)

@@ -9,8 +9,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envforge.engines.deadend import DeadEnd
 from envforge.model.package import Package, normalize, requirement_name, version_key
+from envforge.model.release import Release
 from envforge.model.request import Request
-from envforge.model.target import Release, Target
+from envforge.model.target import Target
 from envforge.solve.branch import Branch
 from envforge.solve.conda_side import CondaSide
 from envforge.solve.pip_side import Base, PipSide

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from envforge.matrix.environment import judge_environment
 from envforge.matrix.judge import CPU_BUILD, Judge, is_stated_cpu_build
 from envforge.model.package import Manager, Package
-from envforge.model.profile import Role, kernel_holder, profile_of, role_of
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.roles import Role, role_of
 from envforge.solve.series import find_end_of_unfit_run, presumed_unfit
 
 Exemption = Callable[[Package], bool]
@@ -56,7 +57,7 @@ class Gate:
         if self._reject_known(judged):
             return False
         # torch decides its libraries' versions, so those wait until it has passed.
-        torch = [package for package in judged if role_of(package.name) is Role.TORCH]
+        torch = [package for package in judged if role_of(package.name) is Role.FRAMEWORK]
         self.judge.measurer.measure_missing(filter(self.judge.needs_measuring, torch))
         unfit = self._reject_known(torch) or self._reject_refused(judged)
         for package in unfit:
@@ -97,7 +98,7 @@ class Gate:
         """A torch extension that we do not know by name, but that has CUDA builds too."""
         for package in packages:
             profile = profile_of(package)
-            is_candidate = profile.role is Role.OTHER and profile.needs_torch
+            is_candidate = profile.role is Role.OTHER and profile.needs_framework
             if package.manager == "conda" and is_candidate and profile.tagged_cpu:
                 builds = listing(package.name)
                 if any(profile_of(build).uses_cuda for build in builds):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from envforge.build.recipe import in_range
 from envforge.matrix.judge import Judge
 from envforge.model.package import Package, normalize, version_key
-from envforge.model.profile import Role, profile_of, project_name
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
 from envforge.model.request import CondaRequirement, Request
-from envforge.model.target import Release
+from envforge.model.roles import Role, project_name
 from envforge.solve import pins
 from envforge.solve.fallback import try_search
 from envforge.solve.gate import known_fault
@@ -62,7 +63,7 @@ def dependents(culprit: Package, packages: Sequence[Package]) -> list[str]:
 
 def _is_gpu_package(package: Package) -> bool:
     profile = profile_of(package)
-    return profile.uses_cuda or profile.needs_torch or profile.role is Role.TORCH
+    return profile.uses_cuda or profile.needs_framework or profile.role is Role.FRAMEWORK
 
 
 def _around(

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of
+from envforge.model.release import Release
 from envforge.model.request import Request
-from envforge.model.target import Release
 from envforge.solve import pins
 from envforge.solve.gate import known_fault
 from envforge.solve.pip_side import PipSide

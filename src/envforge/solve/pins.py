@@ -7,8 +7,8 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from envforge.model.package import requirement_name, version_key
-from envforge.model.profile import conda_name, is_gpu_user, project_name
 from envforge.model.request import CondaRequirement, PipRequirement, Request
+from envforge.model.roles import conda_name, is_gpu_user, project_name
 from envforge.spec.conda_spec import parse_conda_spec, versions_overlap
 from envforge.spec.pip_spec import parse_pip_requirement
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from envforge.engines.deadend import DeadEnd, gave_up
 from envforge.engines.uv import PipAnswer, PipTask, Stub, lacking_extra
 from envforge.matrix.environment import torch_build
+from envforge.model.framework import TORCH, frameworks
 from envforge.model.package import Package, normalize, version_key
-from envforge.model.profile import is_listed
+from envforge.model.release import Release
 from envforge.model.request import PipRequirement, Request
-from envforge.model.target import Release
+from envforge.model.roles import listed
 from envforge.solve import pins
 from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
 from envforge.solve.gate import Gate
@@ -73,7 +74,7 @@ class PipSide:
         """A project's wheels for the target's platform; with `python`, only those it installs."""
         workspace = self._workspace
         files = workspace.indexes.builds(name)
-        if workspace.sources.uses_torch_index and is_listed(name, "torch_family"):
+        if workspace.sources.uses_torch_index and name in frameworks()[TORCH].family:
             strict = self._gate.judge.policy.strict_driver
             variants = torch_index.variants_for(self._target, strict_driver=strict)
             files = [*files, *torch_index.torch_index_files(workspace.indexes, name, variants)]
@@ -103,7 +104,7 @@ class PipSide:
         if not self._workspace.sources.uses_pyg_index:
             return []
         named = (s for s in self._request.pip if not s.url and s.name not in self._built)
-        return [spec for spec in named if is_listed(spec.name or "", "pyg_extensions")]
+        return [spec for spec in named if spec.name in listed().pyg_extensions]
 
     def _family_files(self, base: Base, branch: Branch) -> list[Package]:
         """From PyTorch's indexes, the best variant of each version that is not known to fail."""
@@ -114,7 +115,9 @@ class PipSide:
         pinned = re.findall(r"\+(cu\d+|cpu)\b", " ".join(spec.text for spec in self._request.pip))
         best: dict[tuple[str, str], Package] = {}
         for name in sorted({"torch", *named} - base.provided.keys()):
-            for wheel in self.wheels(name, base.python) if is_listed(name, "torch_family") else ():
+            for wheel in (
+                self.wheels(name, base.python) if name in frameworks()[TORCH].family else ()
+            ):
                 variant = torch_index.variant_of(wheel)
                 if variant in pinned:
                     best[name, wheel.version] = wheel
@@ -133,7 +136,7 @@ class PipSide:
         offered = [wheel for wheel in on_page if self._installs(wheel, base.python)]
         variant = torch_index.variant_of(torch.package)
         for package in first.packages:
-            if variant and is_listed(package.name, "torch_family"):
+            if variant and package.name in frameworks()[TORCH].family:
                 wheels = self.wheels(package.name, base.python)
                 offered += [wheel for wheel in wheels if torch_index.variant_of(wheel) == variant]
         limits = {f"torch==={torch.package.version}"} if torch.package.manager == "pip" else set()

@@ -12,8 +12,9 @@ from envforge.matrix.verdict import Verdict
 from envforge.model.lock import Lock, Provenance, packages_digest
 from envforge.model.package import normalize, version_key
 from envforge.model.policy import Policy
-from envforge.model.profile import Role, is_gpu_user, profile_of
+from envforge.model.profile import profile_of
 from envforge.model.request import Request
+from envforge.model.roles import Role, is_gpu_user
 from envforge.model.target import Target
 from envforge.solve.fallback import search
 from envforge.solve.feedback import active_requirements

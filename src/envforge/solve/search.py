@@ -18,8 +18,8 @@ from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.pairs import Conflict, ConflictKind, needs_of
 from envforge.matrix.report import Report
 from envforge.model.package import Package
-from envforge.model.profile import conda_name
 from envforge.model.request import Request
+from envforge.model.roles import conda_name
 from envforge.solve.branch import Branch
 from envforge.solve.building import BuildPlan, in_build_order
 from envforge.solve.conda_side import CondaSide

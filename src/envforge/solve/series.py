@@ -16,7 +16,8 @@ from envforge.matrix.report import Evidence
 from envforge.matrix.store import build_number, build_of
 from envforge.matrix.verdict import predates
 from envforge.model.package import Package, version_key
-from envforge.model.profile import Role, profile_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role
 from envforge.model.toolkits import Toolkit
 
 

@@ -9,7 +9,7 @@ from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.judge import Judge
 from envforge.matrix.pairs import Conflict, Need
 from envforge.model.package import Package, requirement_name
-from envforge.model.profile import project_name
+from envforge.model.roles import project_name
 from envforge.solve.branch import Branch
 from envforge.solve.building import Building
 

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from envforge.errors import OutsideError
 from envforge.model.package import Package, normalize, version_key
-from envforge.model.profile import project_name
+from envforge.model.roles import project_name
 from envforge.system.cache import cache_dir, read_sealed, write_sealed
 from envforge.system.network import Unavailable, local_path, redact
 

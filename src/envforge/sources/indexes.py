@@ -17,8 +17,8 @@ from packaging.utils import (
 
 from envforge.errors import OutsideError
 from envforge.model.package import Package, normalize
+from envforge.model.release import Release
 from envforge.model.sources import Sources
-from envforge.model.target import Release
 from envforge.system import network
 from envforge.system.cache import cache_dir, read_sealed, write_sealed
 

@@ -8,8 +8,9 @@ from envforge.data import load_facts
 from envforge.matrix import verdict as rules
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.package import Package, version_key
+from envforge.model.release import Capability, Release
 from envforge.model.sources import Sources
-from envforge.model.target import Capability, Release, Target
+from envforge.model.target import Target
 from envforge.model.toolkits import Toolkit
 from envforge.sources.indexes import PipIndexes
 

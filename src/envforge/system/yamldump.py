@@ -1,6 +1,7 @@
 """YAML output that is the same, byte for byte, on every machine."""
 
 import re
+from enum import StrEnum
 
 import yaml
 
@@ -16,6 +17,7 @@ _Dumper.add_implicit_resolver(
     re.compile(r"^[-+]?[\d_]*\.?[\d_]*([eE][-+]?\d+)?$"),
     list("-+.0123456789"),
 )
+_Dumper.add_multi_representer(StrEnum, lambda dumper, text: dumper.represent_str(text.value))
 
 
 def dump_yaml(document: object, header: str) -> str:

@@ -10,7 +10,8 @@ from envforge.matrix.measurement import Measurement
 from envforge.matrix.store import build_of
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, normalize
-from envforge.model.profile import Role, is_listed, profile_of, project_name, role_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role, listed, project_name, role_of
 
 TOOLKIT_PARTS = (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY)
 
@@ -112,7 +113,7 @@ def is_gpu_name(name: str) -> bool:
     if (role := role_of(name)) is not Role.OTHER:
         return role is not Role.TOOLKIT_TOOL
     names = {normalize(known) for known in (*tracked["conda"], *tracked["pip"])}
-    return normalize(name) in names or is_listed(name, "asks_for_gpu")
+    return normalize(name) in names or name in listed().asks_for_gpu
 
 
 def is_named_for_gpu(name: str) -> bool:
@@ -134,4 +135,4 @@ def shows_gpu(package: Package) -> bool:
 def may_hold_gpu_code(file: Package) -> bool:
     """Unlike a pure Python package, which may only depend on one that does."""
     profile = profile_of(file)
-    return is_gpu_name(file.name) or profile.uses_cuda or profile.needs_torch
+    return is_gpu_name(file.name) or profile.uses_cuda or profile.needs_framework

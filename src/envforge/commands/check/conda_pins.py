@@ -23,7 +23,8 @@ from envforge.errors import EnvforgeError, OutsideError
 from envforge.lock.listing import Pin
 from envforge.matrix.store import build_number, build_of
 from envforge.model.package import Package, normalize, requirement_name, version_key
-from envforge.model.profile import profile_of, role_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import role_of
 from envforge.system.network import local_path
 
 if TYPE_CHECKING:
@@ -247,7 +248,7 @@ def _one_of_each_kind(candidates: Sequence[Package]) -> list[Package]:
     kinds = {}
     for file in sorted(candidates, key=lambda candidate: build_number(candidate.filename)):
         profile = profile_of(file)
-        kinds[profile.uses_cuda, profile.toolkit, profile.torch] = file
+        kinds[profile.uses_cuda, profile.toolkit, profile.built_against] = file
     return list(kinds.values())
 
 

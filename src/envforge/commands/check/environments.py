@@ -12,7 +12,7 @@ from envforge.commands.check.pip_pins import PipPins
 from envforge.lock.listing import Listing
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package
-from envforge.model.profile import Role, project_name, role_of
+from envforge.model.roles import Role, project_name, role_of
 from envforge.model.target import Target
 
 
@@ -110,7 +110,7 @@ def _unlisted_needs(builds: Builds, pip: PipPins) -> Iterator[Gap]:
                 Role.TOOLKIT_LIBRARY,
             )
             # A pip torch pins its own CUDA libraries, and is built to go with them.
-            is_pinned_by_torch = package.is_wheel and role_of(package.name) is Role.TORCH
+            is_pinned_by_torch = package.is_wheel and role_of(package.name) is Role.FRAMEWORK
             if is_key and not is_pinned_by_torch and project_name(name) not in present:
                 present.add(project_name(name))
                 yield _unlisted(name, package)

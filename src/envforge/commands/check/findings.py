@@ -16,8 +16,10 @@ from envforge.matrix.verdict import Verdict
 from envforge.model.archs import best_arch
 from envforge.model.lock import Lock
 from envforge.model.package import Package
-from envforge.model.profile import Role, is_listed, kernel_holder, profile_of, role_of
-from envforge.model.target import Release, Target
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, listed, role_of
+from envforge.model.target import Target
 from envforge.sources.indexes import wheel_glibc
 from envforge.system.network import local_path
 
@@ -191,7 +193,7 @@ def _add_sources(findings: Findings, builds: Builds, *, is_ours: bool) -> None:
 def _repeats_a_verdict(conflict: Conflict, findings: Findings) -> bool:
     """An NVRTC that is too new shows as a verdict, and again as a need on each of its parts."""
     rows = [row for row in findings.results if row.package == conflict.package]
-    is_on_toolkit = conflict.need and is_listed(conflict.need.other, "versioned_as_toolkit")
+    is_on_toolkit = conflict.need and conflict.need.other in listed().versioned_as_toolkit
     return bool(is_on_toolkit and rows and all(row.refused for row in rows))
 
 

@@ -9,7 +9,8 @@ from envforge.matrix.judge import Judge
 from envforge.matrix.report import Result
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, version_key
-from envforge.model.profile import Role, is_listed, profile_of, role_of
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role, listed, role_of
 
 _FIRST_TORCH_WITHOUT_ITS_LIBRARIES = version_key("1.13")
 
@@ -39,7 +40,7 @@ def cpu_builds(packages: Iterable[Package]) -> Iterator[str]:
     """Of frameworks and torch extensions that have no role. They may be on the CPU by design."""
     for package in packages:
         profile = profile_of(package)
-        could_use_gpu = profile.needs_torch or is_listed(package.name, "asks_for_gpu")
+        could_use_gpu = profile.needs_framework or package.name in listed().asks_for_gpu
         if profile.role is Role.OTHER and profile.tagged_cpu and could_use_gpu:
             yield f"{package} is a CPU build, and will not use the GPU."
 
@@ -52,7 +53,7 @@ def _installs_nothing_else(listing: Listing) -> bool:
 
 def _missing_libraries(torch: Package, packages: Sequence[Package]) -> str:
     """Lockers that read one wheel's metadata for all platforms have dropped these."""
-    if role_of(torch.name) is not Role.TORCH or torch.source != "pypi":
+    if role_of(torch.name) is not Role.FRAMEWORK or torch.source != "pypi":
         return ""
     if version_key(torch.version) < _FIRST_TORCH_WITHOUT_ITS_LIBRARIES:
         return ""
@@ -66,7 +67,7 @@ def _may_get_newer_nvrtc(judge: Judge, package: Package, packages: Sequence[Pack
         return False
     is_pinned = any(
         other.manager == "conda"
-        and is_listed(other.name, "versioned_as_toolkit")
+        and other.name in listed().versioned_as_toolkit
         and "." in other.version
         for other in packages
     )

@@ -26,8 +26,10 @@ from envforge.lock.listing import Pin
 from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, version_key
-from envforge.model.profile import is_listed, profile_of, role_of
-from envforge.model.target import Release, Target
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
+from envforge.model.roles import listed, role_of
+from envforge.model.target import Target
 from envforge.sources import torch_index
 from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
@@ -201,9 +203,9 @@ class PipPins:
         if not (self._lookups.sources.torch_index and variant and is_gpu_name(pin.name)):
             return []
         profile = profile_of(as_named(pin))
-        if is_listed(pin.name, "pyg_extensions") and profile.torch:
-            torch = Package(manager="pip", name="torch", version=f"{profile.torch}.0")
-            host = TorchBuild(torch, profile.torch, profile.toolkit, None)
+        if pin.name in listed().pyg_extensions and profile.built_against:
+            torch = Package(manager="pip", name="torch", version=f"{profile.built_against}.0")
+            host = TorchBuild(torch, profile.built_against, profile.toolkit, None)
             page = torch_index.pyg_page(indexes, host)
             return [file for file in indexes.page(page) if file.name == pin.name] if page else []
         return torch_index.torch_index_files(indexes, pin.name, [variant])

@@ -20,8 +20,8 @@ from envforge.matrix.store import Matrix
 from envforge.matrix.verdict import Verdict
 from envforge.model.lock import LOCK_FILENAME, Provenance
 from envforge.model.policy import Policy
+from envforge.model.release import Release
 from envforge.model.sources import Sources, combine
-from envforge.model.target import Release
 
 ALTERED = (
     "the package list was changed after envforge wrote this lock, by hand or by another tool "

@@ -21,8 +21,10 @@ from envforge.matrix.store import Matrix
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package
 from envforge.model.policy import Policy
-from envforge.model.profile import Role, conda_name, is_listed, kernel_holder, profile_of
-from envforge.model.target import Gpu, Release, Target
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, conda_name, listed
+from envforge.model.target import Gpu, Target
 
 _ANY_DRIVER = Release(99, 0)
 _GPU_OR_TORCH = re.compile(r"libcud(a|art)[.-]|libnvrtc|libc10|libtorch")
@@ -51,7 +53,7 @@ class InstalledMatrix(Matrix):
         package, role = installed.package, profile_of(installed.package).role
         if role in (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY):
             return None
-        if is_listed(package.name, "follows_toolkit") or package.platform == "noarch":
+        if package.name in listed().follows_toolkit or package.platform == "noarch":
             return None
         if role is Role.OTHER and not self._may_hold_gpu_code(installed):
             installed = replace(installed, files=())

@@ -6,8 +6,8 @@ from envforge.diagnose.doctor.signatures import Values
 from envforge.hardware import compilers
 from envforge.hardware.drivers import first_driver
 from envforge.model.archs import Arch
-from envforge.model.profile import project_name
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
+from envforge.model.roles import project_name
 
 _PACKAGE_IN_PATH = re.compile(r"-packages/(?:\w+/\.\./)*([A-Za-z]\w*)/(?!\.\./)")
 

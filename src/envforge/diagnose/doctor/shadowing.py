@@ -10,7 +10,7 @@ from pathlib import Path
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.diagnose.doctor.subject import Subject
 from envforge.matrix.installed import dist_folders, read_distributions
-from envforge.model.profile import project_name
+from envforge.model.roles import project_name
 
 # Libraries that must be the very ones that torch came with. Others, such as a site's MPI, are
 # often replaced on purpose.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envforge.matrix.elf import Binary, read_binary
 from envforge.matrix.installed import Installed, Prefix
-from envforge.model.profile import Role, project_name, role_of
+from envforge.model.roles import Role, project_name, role_of
 from envforge.model.target import Target
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/usr/lib", "/lib")
@@ -33,7 +33,7 @@ class Subject:
         torch = self.torches[-1] if self.torches else None
 
         def is_displaced(one: Installed) -> bool:
-            if torch is None or one is torch or role_of(one.package.name) is not Role.TORCH:
+            if torch is None or one is torch or role_of(one.package.name) is not Role.FRAMEWORK:
                 return False
             return one in self.torches or torch.package.manager == "pip"
 

@@ -15,7 +15,8 @@ from envforge.diagnose.doctor.subject import Subject, is_assumed
 from envforge.hardware.detection import detect_host
 from envforge.matrix.elf import defined_versions
 from envforge.model.package import version_key
-from envforge.model.target import Release, Target
+from envforge.model.release import Release
+from envforge.model.target import Target
 
 _GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
 _LIBSTDCXX = "libstdc++.so.6"

@@ -12,9 +12,9 @@ from envforge.diagnose.doctor.finding import Diagnosis, Finding
 from envforge.diagnose.doctor.subject import Subject
 from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
+from envforge.model.names import Names
 from envforge.model.package import version_key
-from envforge.model.profile import matches
-from envforge.model.target import Release
+from envforge.model.release import Release
 
 _NVCC_PACKAGES = ("cuda-nvcc", "cuda-nvcc-impl", "cuda-nvcc_linux-*", "cudatoolkit-dev")
 _GCC_PACKAGES = ("gxx_impl_linux-*", "gxx_linux-*", "gxx", "gcc_impl_linux-*", "gcc_linux-*", "gcc")
@@ -72,7 +72,7 @@ def check_toolchain(subject: Subject, torch: TorchBuild) -> Diagnosis:
 
 def _installed(subject: Subject, patterns: tuple[str, ...]) -> _Compiler | None:
     for package in (one.package for one in subject.in_use):
-        if package.manager == "conda" and matches(package.name, patterns):
+        if package.manager == "conda" and package.name in Names(*patterns):
             version = version_key(package.version)
             return _Compiler(Release(version.major, version.minor), f"package {package.name}", True)
     return None

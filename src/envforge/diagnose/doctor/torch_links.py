@@ -12,8 +12,9 @@ from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.installed import Installed
 from envforge.matrix.pairs import Conflict, ConflictKind
 from envforge.model.package import Package
-from envforge.model.profile import Role, role_of
-from envforge.model.target import Release, Target
+from envforge.model.release import Release
+from envforge.model.roles import Role, role_of
+from envforge.model.target import Target
 from envforge.system.files import read_text
 
 _TORCH_LIBRARY = re.compile(r"lib(?:c10|torch)(?:_(?:cpu|python|cuda|cuda_cu|cuda_cpp))?\.so")
@@ -60,7 +61,7 @@ class TorchLinks:
         """One for each package, from its symbols, its metadata or both."""
         for installed in self._subject.in_use:
             package = installed.package
-            if role_of(package.name) is Role.TORCH:
+            if role_of(package.name) is Role.FRAMEWORK:
                 continue
             if deepmd := _deepmd_fault(installed, torch):
                 yield self._deepmd_finding(deepmd, target)
@@ -90,7 +91,7 @@ class TorchLinks:
         return {
             binary.path.name: binary.path
             for installed, binaries in self._subject.binaries.items()
-            if role_of(installed.package.name) is Role.TORCH
+            if role_of(installed.package.name) is Role.FRAMEWORK
             for binary in binaries
         }
 

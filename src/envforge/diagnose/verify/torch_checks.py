@@ -7,7 +7,7 @@ from typing import Any
 from envforge.diagnose.verify.report import Outcome, skipped
 from envforge.diagnose.verify.session import Session
 from envforge.model.archs import Arch, best_arch
-from envforge.model.target import Capability, Release
+from envforge.model.release import Capability, Release
 
 # The module to import, and the name of its check.
 EXTENSIONS = {

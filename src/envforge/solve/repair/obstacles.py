@@ -2,9 +2,10 @@
 
 from envforge.build.recipe import in_range
 from envforge.matrix.judge import Judge
+from envforge.model.framework import TORCH, frameworks
 from envforge.model.package import Package
-from envforge.model.profile import is_listed
 from envforge.model.request import CondaRequirement
+from envforge.model.roles import listed
 from envforge.solve import pins
 from envforge.solve.clash import describe_unmet, unmet_depends, what_exists
 from envforge.solve.gate import known_fault
@@ -40,14 +41,14 @@ def why_hopeless(workspace: Workspace, spec: pins.Spec, judge: Judge) -> str | N
     if any(in_range(version, allowed) for version in torches for allowed in ranges):
         return None
     reason += f", and its recipe needs torch{' or '.join(sorted(ranges))}, none of which runs there"
-    is_pyg = is_listed(recipe.name, "pyg_extensions") and not workspace.sources.uses_pyg_index
+    is_pyg = recipe.name in listed().pyg_extensions and not workspace.sources.uses_pyg_index
     return reason + " (--torch-index adds PyG's wheels)" * is_pyg
 
 
 def _pip_fault(workspace: Workspace, name: str, judge: Judge) -> str | None:
     sources = workspace.sources
-    if (sources.uses_pyg_index and is_listed(name, "pyg_extensions")) or (
-        sources.uses_torch_index and is_listed(name, "torch_family")
+    if (sources.uses_pyg_index and name in listed().pyg_extensions) or (
+        sources.uses_torch_index and name in frameworks()[TORCH].family
     ):
         return None
     if not (builds := workspace.indexes.builds(name)):

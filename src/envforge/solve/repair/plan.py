@@ -7,8 +7,8 @@ from envforge.errors import Refusal
 from envforge.lock.earlier import Change
 from envforge.matrix.environment import torch_build
 from envforge.matrix.judge import Judge
-from envforge.model.profile import is_listed
 from envforge.model.request import CondaRequirement, Request
+from envforge.model.roles import listed
 from envforge.model.sources import Sources
 from envforge.solve.fallback import try_search
 from envforge.solve.repair.draft import Draft, Edit
@@ -91,7 +91,7 @@ def _finish(
     torch = torch_build(judge, solution.packages)
     if torch and sources.uses_torch_index and (variant := torch_index.variant_of(torch.package)):
         indexes.append(torch_index.torch_page(sources, variant))
-    has_pyg = any(p.is_wheel and is_listed(p.name, "pyg_extensions") for p in solution.packages)
+    has_pyg = any(p.is_wheel and p.name in listed().pyg_extensions for p in solution.packages)
     if torch and sources.uses_pyg_index and has_pyg:
         links += filter(None, [torch_index.pyg_page(workspace.indexes, torch)])
     changes += _page_changes(old_pages, [*indexes, *links])

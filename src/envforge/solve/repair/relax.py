@@ -14,10 +14,11 @@ from packaging.version import Version
 
 from envforge.errors import Refusal
 from envforge.matrix.judge import CPU_BUILD, Judge
+from envforge.model.framework import TORCH, frameworks
 from envforge.model.package import Manager, Package, version_key
-from envforge.model.profile import is_listed, profile_of
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
 from envforge.model.request import CondaRequirement, Request
-from envforge.model.target import Release
 from envforge.solve import pins
 from envforge.solve.explain import Explainer
 from envforge.solve.fallback import search, try_search
@@ -184,7 +185,7 @@ class Relaxer:
         family = [old for old in lifted if is_family(self._lines[old]) and lifted[old] is not None]
         torch = [old for old in family if self._project(old) == "torch"]
         leaders = (
-            torch or [old for old in family if is_listed(self._project(old), "torch_family")][:1]
+            torch or [old for old in family if self._project(old) in frameworks()[TORCH].family][:1]
         )
         if not leaders:
             return lifted
@@ -218,7 +219,7 @@ class Relaxer:
         """A pin left open would jump to the newest version, and old code breaks on big jumps."""
         loose = sorted((old for old in lifted if lifted[old] == ""), key=self._restoring_order)
         # torch decides these, so there is nothing to choose.
-        loose = [old for old in loose if not is_listed(self._project(old), "torch_family")]
+        loose = [old for old in loose if self._project(old) not in frameworks()[TORCH].family]
         nearest = {old: f"=={found[0]}" for old in loose if (found := self._nearest(old))}
         if len(nearest) > 1 and self._solve({**lifted, **nearest}):
             return {**lifted, **nearest}

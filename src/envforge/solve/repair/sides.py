@@ -3,9 +3,10 @@
 import re
 from dataclasses import replace
 
+from envforge.model.framework import TORCH, frameworks
 from envforge.model.package import version_key
-from envforge.model.profile import Role, is_listed, role_of
 from envforge.model.request import CondaRequirement, PipRequirement
+from envforge.model.roles import Role, role_of
 from envforge.model.target import Target
 from envforge.solve import pins
 from envforge.solve.pins import Spec
@@ -17,7 +18,9 @@ def is_family(spec: Spec) -> bool:
     """torch, and what is compiled against it."""
     name = pins.project_of(spec)
     is_extension = role_of(name) is Role.GPU_PROGRAM and name not in ("gromacs", "lammps")
-    return is_extension or name in ("libtorch", "openmm-torch") or is_listed(name, "torch_family")
+    return (
+        is_extension or name in ("libtorch", "openmm-torch") or name in frameworks()[TORCH].family
+    )
 
 
 def torch_to_conda(draft: Draft) -> Draft | None:
@@ -59,7 +62,7 @@ def _pure_torch_project(spec: CondaRequirement, workspace: Workspace, target: Ta
 
 def _moved(draft: Draft, moving: dict[Spec, Spec], side: str) -> Draft | None:
     lines = (*moving.values(), *(draft.request.pip if side == "PyPI" and moving else ()))
-    if not any(is_listed(pins.project_of(spec), "torch_family") for spec in lines):
+    if not any(pins.project_of(spec) in frameworks()[TORCH].family for spec in lines):
         return None
     reason = f"{side} has a torch that runs with the rest"
     return draft.edited(

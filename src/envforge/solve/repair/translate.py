@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from envforge.data import load_facts
 from envforge.engines.conda import CondaChannels
-from envforge.model.package import normalize
-from envforge.model.profile import matches
+from envforge.model.names import Names
 from envforge.model.request import CondaRequirement, PipRequirement, Request
 from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.model.target import Target
@@ -23,7 +22,7 @@ _LOCAL_VERSION = re.compile(r"(?<=\d)\+[\w.]+")
 
 
 def is_cuda_chooser(spec: Spec) -> bool:
-    return matches(normalize(spec.name or ""), load_facts("repairs")["cuda_choosers"])
+    return spec.name in Names(*load_facts("repairs")["cuda_choosers"])
 
 
 def has_cuda_tag(spec: PipRequirement) -> bool:
@@ -59,9 +58,7 @@ def _conda_edit(
     if not exists and foreign and spec.build:
         return Edit(None, f"it was exported from {foreign}, and has no {target.platform} build")
 
-    new_name = next(
-        (new for old, new in facts["renamed"].items() if matches(spec.name, [old])), None
-    )
+    new_name = next((new for old, new in facts["renamed"].items() if spec.name in Names(old)), None)
     is_flavour = spec.name == "pytorch-gpu" or (spec.name == "pytorch-cpu" and target.gpus)
     if new_name and (is_flavour or not exists):
         reason = "the target now chooses the flavour" if is_flavour else "conda-forge's name for it"

@@ -1,0 +1,146 @@
+"""A target's operating system and processor, as wheel tags, markers and virtual packages."""
+
+from enum import StrEnum
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from envforge.model.release import Release
+
+# packaging's tags and markers are imported where they are used, to keep `--locked` quick.
+if TYPE_CHECKING:
+    from packaging.markers import Marker
+    from packaging.tags import Tag
+
+PYTHONS = tuple(Release(3, minor) for minor in range(7, 17))  # those that a lock may be for
+_OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_ANY_GLIBC = Release(2, 99)
+
+
+class VirtualPackage(NamedTuple):
+    """How conda describes the machine to its solver."""
+
+    name: str
+    version: str
+    build: str = "0"
+
+
+class Platform(StrEnum):
+    """The value is conda's name for it."""
+
+    LINUX_64 = "linux-64"
+    LINUX_AARCH64 = "linux-aarch64"
+
+    @property
+    def machine(self) -> str:
+        """The processor, as `uname -m` names it."""
+        return "aarch64" if self is Platform.LINUX_AARCH64 else "x86_64"
+
+    def virtual_packages(self, glibc: Release) -> list[VirtualPackage]:
+        return [
+            VirtualPackage("__unix", "0"),
+            # The oldest kernel that is sold with glibc 2.28 (RHEL 8) and with 2.17 (RHEL 7).
+            VirtualPackage("__linux", "4.18" if glibc >= (2, 28) else "3.10"),
+            VirtualPackage("__glibc", str(glibc)),
+            VirtualPackage("__archspec", "1", self.machine),
+        ]
+
+    def marker_environment(self, python: Release | str) -> dict[str, str]:
+        """A series such as 3.11 stands for its newest release."""
+        full = f"{python}.99" if isinstance(python, Release) else python
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": full,
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_release": "4.18.0",
+            "platform_system": "Linux",
+            "python_full_version": full,
+            "python_version": ".".join(full.split(".")[:2]),
+            "sys_platform": "linux",
+        }
+
+    def marker_holds(self, marker: str, python: Release | str) -> bool:
+        """Whether a PEP 508 marker is true here, with no extra chosen. Raises ValueError."""
+        return _marker_holds(marker, self, python)
+
+    def wheel_glibc(self, filename: str) -> Release | None:
+        """The oldest glibc that takes a wheel; None if the file is no wheel for this platform."""
+        floors = _glibc_floors(self)
+        found = (floors.get(tag.platform) for tag in _tags_of(filename))
+        return min(filter(None, found), default=None)
+
+    def wheel_rank(self, filename: str, python: Release, glibc: Release = _ANY_GLIBC) -> int | None:
+        """How well a wheel suits, as pip ranks it: higher is better. None if it cannot install."""
+        ranks = _tag_ranks(self, python, glibc)
+        return max((ranks[tag] for tag in _tags_of(filename) if tag in ranks), default=None)
+
+    def takes_wheel(self, filename: str, python: Release, glibc: Release = _ANY_GLIBC) -> bool:
+        return self.wheel_rank(filename, python, glibc) is not None
+
+
+def may_hold(marker: str, subdir: str) -> bool:
+    """Whether a marker is true for some Python on `subdir`, which may be "noarch"."""
+    platforms = [platform for platform in Platform if subdir in (platform, "noarch")]
+    return any(p.marker_holds(marker, python) for p in platforms for python in PYTHONS)
+
+
+def wheel_subdir(filename: str) -> str:
+    """conda's name for the platform of a pip file; "noarch" for a pure wheel or a source."""
+    tags = {tag.platform for tag in _tags_of(filename)} - {"any"}
+    is_arm = any(tag.endswith(Platform.LINUX_AARCH64.machine) for tag in tags)
+    return "noarch" if not tags else (Platform.LINUX_AARCH64 if is_arm else Platform.LINUX_64).value
+
+
+@cache
+def _marker(text: str) -> "Marker":
+    from packaging.markers import Marker
+
+    return Marker(text)
+
+
+@cache
+def _marker_holds(marker: str, platform: Platform, python: Release | str) -> bool:
+    return _marker(marker).evaluate(platform.marker_environment(python))
+
+
+def _tags_of(filename: str) -> "frozenset[Tag]":
+    parts = filename.removesuffix(".whl").split("-")
+    return (
+        _parse_tag("-".join(parts[-3:])) if filename.endswith(".whl") and parts[4:] else frozenset()
+    )
+
+
+@cache
+def _parse_tag(text: str) -> "frozenset[Tag]":
+    from packaging.tags import parse_tag
+
+    try:
+        return parse_tag(text)
+    except ValueError:
+        return frozenset()
+
+
+@cache
+def _glibc_floors(platform: Platform) -> dict[str, Release]:
+    """Each platform tag that installs here, best first, with the glibc that it needs."""
+    floors = {
+        f"{family}_{platform.machine}": Release(2, minor)
+        for minor in range(_ANY_GLIBC.minor, 4, -1)
+        for family in filter(None, (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)))
+    }
+    # A bare "linux" is ours, for an installed package whose wheel is not known.
+    return floors | dict.fromkeys((f"linux_{platform.machine}", "linux", "any"), Release(2, 0))
+
+
+@cache
+def _tag_ranks(platform: Platform, python: Release, glibc: Release) -> "dict[Tag, int]":
+    from packaging import tags
+
+    usable = [tag for tag, floor in _glibc_floors(platform).items() if floor <= glibc][:-1]
+    interpreter = f"cp{python.major}{python.minor}"
+    ordered = [
+        *tags.cpython_tags(python, [interpreter + "m" * (python < (3, 8))], usable),
+        *tags.compatible_tags(python, interpreter, usable),
+    ]
+    return {tag: -rank for rank, tag in enumerate(ordered)}
