@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from envforge.build.recipe import Recipe
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.errors import Refusal
 from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.archs import best_arch
 from envforge.model.package import Package, version_key
+from envforge.model.platform import Platform
 from envforge.model.release import Capability, Release
 from envforge.model.target import Gpu, Target
 from envforge.model.toolkits import is_in_table, toolkit_targets
@@ -20,6 +21,42 @@ Toolchain = Literal["conda", "system"]
 _STANDARD_WITHOUT_TORCH = 17
 _LAST_MINOR = 9  # stands for every later minor too
 _OTHER_TORCH = "Allow another version of torch."
+
+
+class CondaTools(Facts, frozen=True):
+    """The conda packages that make a toolchain. A name may hold `{platform}`."""
+
+    first_nvcc: Release
+    always: tuple[str, ...]
+    cmake: str
+    compilers: tuple[str, ...]
+    sysroot: str
+    cuda: tuple[str, ...]
+    cuda_for_torch: tuple[str, ...]
+    cuda_for_torch_cmake: tuple[str, ...]
+    mpi: tuple[str, ...]
+
+
+class TorchArchs(Facts, frozen=True):
+    """The GPUs that torch's TORCH_CUDA_ARCH_LIST takes."""
+
+    all_up_to: Capability
+    since: dict[Capability, Release]  # the first torch series that takes each newer one
+
+
+class ToolchainFacts(Facts, frozen=True):
+    conda: CondaTools
+    compiler_prefix: dict[Platform, str]
+    torch_archs: TorchArchs
+
+    def __post_init__(self) -> None:
+        if set(self.compiler_prefix) != set(Platform):
+            raise ValueError("compiler_prefix needs a row for each platform")
+
+
+@cache
+def toolchain_facts() -> ToolchainFacts:
+    return read_facts("toolchains", ToolchainFacts)
 
 
 class NoToolchain(Refusal):
@@ -32,22 +69,22 @@ def toolchain_specs(
     """The conda packages that the builds need in their environment."""
     if not recipes:
         return []
-    names = _conda_facts()
+    names = toolchain_facts().conda
     bound = [recipe for recipe in recipes if recipe.needs_torch]
     torch = torch if bound else None
     _check_flavour(bound, torch, target)
-    specs = [*names["always"], *(tool for recipe in recipes for tool in recipe.tools)]
+    specs = [*names.always, *(tool for recipe in recipes for tool in recipe.tools)]
     if any(recipe.uses_cmake for recipe in recipes):
-        specs.append(names["cmake"])
+        specs.append(names.cmake)
     nvccs = fitting_nvccs(torch, target, toolchain) if target.gpus else []
     if toolchain == "conda":
         gccs = _gcc_range(nvccs[-1] if nvccs else None, torch)
-        specs += [f"{name.format(platform=target.platform)} {gccs}" for name in names["compilers"]]
-        specs.append(f"{names['sysroot'].format(platform=target.platform)} <={target.glibc}")
+        specs += [f"{name.format(platform=target.platform)} {gccs}" for name in names.compilers]
+        specs.append(f"{names.sysroot.format(platform=target.platform)} <={target.glibc}")
     if toolchain == "conda" and nvccs:
-        specs += [f"cuda-version {cuda_range(nvccs)}", *names["cuda"]]
-        specs += names["cuda_for_torch"] if bound else []
-        specs += names["cuda_for_torch_cmake"] if any(r.uses_cmake for r in bound) else []
+        specs += [f"cuda-version {cuda_range(nvccs)}", *names.cuda]
+        specs += names.cuda_for_torch if bound else []
+        specs += names.cuda_for_torch_cmake if any(r.uses_cmake for r in bound) else []
         specs += [tool for recipe in recipes for tool in recipe.cuda_tools]
     return list(dict.fromkeys(specs))
 
@@ -92,7 +129,7 @@ def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain
     whose = f"{torch.package} is built for CUDA {torch.toolkit}" if torch and torch.toolkit else ""
     whose = whose or f"The driver supports CUDA {target.cuda}"
     if toolchain == "conda":
-        first = Release.parse(_conda_facts()["first_nvcc"])
+        first = toolchain_facts().conda.first_nvcc
         if not (nvccs := [nvcc for nvcc in nvccs if nvcc >= first]):
             raise NoToolchain(
                 f"{whose}, and conda-forge has no nvcc before {first}.",
@@ -116,10 +153,6 @@ def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain
             )
         nvccs = able
     return nvccs
-
-
-def _conda_facts() -> dict[str, Any]:
-    return dict(load_facts("toolchains")["conda"])
 
 
 def _check_flavour(bound: Sequence[Recipe], torch: TorchBuild | None, target: Target) -> None:
@@ -170,7 +203,5 @@ def _arch_for(gpu: Capability, nvcc: Release, torch: Release | None) -> Capabili
 
 
 def _torch_takes(arch: Capability, torch: Release) -> bool:
-    facts = load_facts("toolchains")["torch_archs"]
-    if since := facts["since"].get(str(arch)):
-        return torch >= Release.parse(since)
-    return arch <= Release.parse(facts["all_up_to"])
+    archs = toolchain_facts().torch_archs
+    return torch >= archs.since[arch] if arch in archs.since else arch <= archs.all_up_to

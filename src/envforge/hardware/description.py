@@ -12,7 +12,7 @@ from envforge.hardware.gpus import find_gpu
 from envforge.hardware.machine import PLATFORMS
 from envforge.model.platform import Platform
 from envforge.model.release import Release
-from envforge.model.target import Gpu, Target
+from envforge.model.target import Assumption, Gpu, Setting, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +61,14 @@ def parse_description(
 
 
 def complete_target(description: Description, name: str | None = None) -> Target:
-    """Fill in what is missing, with a sentence in `assumed` for each default."""
+    """Fill in what is missing, and record each default as an assumption."""
     gpus, driver, cuda = description.gpus, description.driver, description.cuda
-    assumed = []
+    assumptions = []
 
-    def assume(what: str, *settings: str) -> None:
+    def assume(what: str, *settings: Setting) -> None:
         flags = " or ".join(f"--{setting}" for setting in settings)
         where = f" when saving target {name}, or edit its entry" if name else ""
-        assumed.append(f"Assumed {what}; set it with {flags}{where}.")
+        assumptions.append(Assumption(settings, f"Assumed {what}; set it with {flags}{where}."))
 
     if gpus and not cuda and driver:
         cuda = drivers.cuda_of_driver(driver)
@@ -91,7 +91,7 @@ def complete_target(description: Description, name: str | None = None) -> Target
         driver=driver if gpus else None,
         name=name,
         partition=description.partition,
-        assumed=tuple(assumed),
+        assumptions=tuple(assumptions),
     )
 
 

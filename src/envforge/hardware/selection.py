@@ -79,7 +79,7 @@ def merge_targets(targets: Sequence[Target]) -> Target:
         glibc=min(target.glibc for target in targets),
         platform=targets[0].platform,
         partition=partitions.pop() if len(partitions) == 1 else None,
-        assumed=tuple(dict.fromkeys(note for target in targets for note in target.assumed)),
+        assumptions=tuple(dict.fromkeys(one for target in targets for one in target.assumptions)),
     )
 
 

@@ -12,7 +12,7 @@ from envforge.model.package import Package, normalize, requirement_name
 from envforge.model.platform import Platform
 from envforge.model.policy import Policy
 from envforge.model.release import Capability, Release
-from envforge.model.target import Gpu, Target
+from envforge.model.target import Assumption, Gpu, Target
 from envforge.system.files import read_text
 from envforge.system.network import redact
 from envforge.system.yamldump import dump_yaml
@@ -200,6 +200,11 @@ def _package(entry: dict[str, Any]) -> Package:
     )
 
 
+def _assumption(sentence: str) -> Assumption:
+    """Format 1 stores only the sentence, which names the flags that would replace the default."""
+    return Assumption(tuple(re.findall(r" --(driver|cuda|glibc|platform)\b", sentence)), sentence)
+
+
 def _provenance(ours: dict[str, Any], request_digest: str) -> Provenance:
     target = ours["target"]
     gpus = (
@@ -215,7 +220,7 @@ def _provenance(ours: dict[str, Any], request_digest: str) -> Provenance:
             driver=target["driver"],
             name=target["name"],
             partition=target["partition"],
-            assumed=tuple(target["assumed"]),
+            assumptions=tuple(map(_assumption, target["assumed"])),
         ),
         policy=Policy(**ours["policy"]),
         request_digest=request_digest,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import InvalidVersion, Version
@@ -16,10 +16,23 @@ from envforge.system.credentials import redact
 Manager = Literal["conda", "pip"]
 
 _NAME = re.compile(r"\s*(?:\S*::)?([\w.-]*)")
+_CONDA_FILENAME = re.compile(r"([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)")
 _EXTRA = re.compile(r";.*\bextra\b")
 # PyPI's layout, which its mirrors keep.
 _PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/")
 _LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
+
+
+class CondaFilename(NamedTuple):
+    name: str
+    version: str
+    build: str
+
+
+def parse_conda_filename(filename: str) -> CondaFilename | None:
+    """The parts of NAME-VERSION-BUILD.conda or .tar.bz2; None for any other name."""
+    match = _CONDA_FILENAME.fullmatch(filename)
+    return CondaFilename(*match.groups()) if match else None
 
 
 @lru_cache(maxsize=8192)

@@ -1,9 +1,12 @@
 """The machine that a lock is made for."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from envforge.model.platform import Platform
 from envforge.model.release import Capability, Release
+
+Setting = Literal["driver", "cuda", "glibc", "platform"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,13 @@ class Gpu:
     def __str__(self) -> str:
         arch = self.capability.arch
         return arch if self.name == arch else f"{self.name} ({arch})"
+
+
+class Assumption(NamedTuple):
+    """A default that was filled in for something that the user did not state."""
+
+    settings: tuple[Setting, ...]  # stating any one of them replaces the default
+    sentence: str  # locks store it, so its words must not change
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,4 +37,12 @@ class Target:
     driver: str | None = None
     name: str | None = None
     partition: str | None = None
-    assumed: tuple[str, ...] = ()  # one sentence for each default that was filled in
+    assumptions: tuple[Assumption, ...] = ()
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """One sentence for each default, to show. To decide something, ask `is_assumed`."""
+        return tuple(assumption.sentence for assumption in self.assumptions)
+
+    def is_assumed(self, setting: Setting) -> bool:
+        return any(setting in assumption.settings for assumption in self.assumptions)
