@@ -50,6 +50,7 @@ def group_is_gone(process):
 
 
 @pytest.mark.parametrize("part", ["repodata", "/index/", "libtorch-2.6.0", "py-shapes-1.0"])
+@lab.heeding_ctrl_c()
 def test_ctrl_c_ends_a_stalled_run_at_once(server, command, earlier, part):
     server.faults.append(fault := Fault(part, "hang", 100))
     process = lab.start(*command)
@@ -73,11 +74,13 @@ def test_a_cancelled_job_leaves_no_process_and_no_password(server, earlier, tmp_
     assert lab.files_in("locks") == earlier
 
 
+@lab.heeding_ctrl_c()
 def test_ctrl_c_while_writing_keeps_the_old_files(command, earlier):
     assert signalled(command, "fsync", 2, "SIGINT") == 130
     assert lab.files_in("locks") == earlier
 
 
+@lab.heeding_ctrl_c()
 def test_ctrl_c_between_two_renames_finishes_them(envforge, command, earlier):
     assert signalled(command, "replace", 2, "SIGINT") == 130
     assert envforge(*command, "--locked").code == 0

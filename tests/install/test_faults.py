@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from support import lab
 from support.registry import Fault
 
 BULK = random.Random(0).randbytes(1 << 20)
@@ -108,6 +109,7 @@ echo done > "$PREFIX/configured"
     (site.root / "go").touch()
 
 
+@lab.heeding_ctrl_c()
 def test_ctrl_c_in_an_update_puts_the_earlier_environment_back(site, start, earlier, stalling):
     site.lock(site.conda("a", "2"), stalling)
     process = start("install", "-p", "env")
@@ -144,6 +146,7 @@ def test_kill_in_mid_link_leaves_no_stray_files_after_the_next_run(site, envforg
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@lab.heeding_ctrl_c()
 def test_a_stopped_download_goes_on_in_the_next_run(site, envforge, start, stop):
     site.lock(site.conda("big", files={"big": BULK}))
     site.server.faults += [Fault("big", "cut", 2), hang := Fault("big", "hang", 1)]

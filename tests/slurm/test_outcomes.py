@@ -14,6 +14,7 @@ import pytest
 from envforge.errors import OutsideError
 from envforge.slurm import batch, client
 from envforge.slurm.script import END_MARK, Job, Resources
+from support import lab
 from support.slurm import running_cluster, wait_for
 
 FORGOTTEN = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
@@ -66,16 +67,12 @@ def test_a_job_whose_node_fails(job_that, monkeypatch):
     assert (outcome.code, outcome.state) == (3, "node-failure")
 
 
+@lab.heeding_ctrl_c()
 def test_ctrl_c_leaves_a_pending_job_and_says_how_to_cancel_it(cluster, empty_prefix):
     command = [sys.executable, "-m", "envforge", "verify", "-p", empty_prefix, "--slurm"]
     said = Path("stderr")
     with said.open("w") as stderr:
-        process = subprocess.Popen(
-            [*command, "--time", "2-0"],
-            stderr=stderr,
-            # A test run that was started in the background ignores the signal.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        process = subprocess.Popen([*command, "--time", "2-0"], stderr=stderr)
     try:
         wait_for(lambda: "is pending: PartitionTimeLimit" in said.read_text())
         process.send_signal(signal.SIGINT)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -57,6 +58,20 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@contextmanager
+def heeding_ctrl_c():
+    """Let SIGINT reach the processes that are started meanwhile. It also decorates a test.
+
+    A shell starts a background job with SIGINT ignored, and that is inherited by every child. A
+    handler is not: a child of a process that has one starts with the default action.
+    """
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 def start(*arguments, through=(), **variables):
