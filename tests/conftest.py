@@ -3,13 +3,14 @@ from dataclasses import dataclass
 from json import loads
 
 import pytest
-from hypothesis import settings
+from hypothesis import settings as hypothesis_settings
 
 from envforge.cli.app import run
+from envforge.system.settings import Settings
 from envforge.system.site_settings import forget_settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
 
 # micromamba ignores SSL_CERT_FILE, and so fails behind a proxy that has its own certificate.
 if bundle := os.environ.get("SSL_CERT_FILE"):
@@ -35,6 +36,12 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("ENVFORGE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     forget_settings()
+
+
+@pytest.fixture
+def settings(_isolated):
+    """For calling below the command line. A test that sets variables loads its own."""
+    return Settings.load()
 
 
 @pytest.fixture

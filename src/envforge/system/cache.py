@@ -19,7 +19,7 @@ DISK_FAULT = re.compile(
 )
 
 
-def cache_dir(*parts: str) -> Path:
+def cache_dir(*parts: str) -> Path:  # TRANSITIONAL: use `settings.cache_dir`
     root = os.environ.get("ENVFORGE_CACHE_DIR") or platformdirs.user_cache_dir("envforge")
     return Path(root).expanduser().absolute().joinpath(*parts)
 

@@ -1,12 +1,13 @@
 """Finding the credentials in URLs: to keep them out of files and messages, and to use them again.
 
 `redact` drops them and leaves a URL that works once a login is supplied. `mask` shows where they
-were, for text that quotes a person's own file.
+were, for text that quotes a person's own file. `Logins`, which is `settings.logins`, keeps what
+was dropped for the rest of the run.
 """
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote, urlsplit
 
 _MASK = "****"
@@ -37,9 +38,8 @@ _SECRET_SETTING = re.compile(
 _SHORTEST_SECRET = 6
 _SHORTEST_MASKED = 8
 
-_logins: dict[str, tuple[str, str]] = {}  # by URL, as `redact` leaves it
-_tokens: dict[str, str] = {}  # a channel's URL without its token, and with it
-_secrets: dict[str, str] = {}  # a variable's value, and its name
+# A secret variable's value, and its name. Process-wide, because any text may quote a secret.
+_secrets: dict[str, str] = {}
 
 
 def redact(text: str) -> str:
@@ -105,69 +105,84 @@ def remember_variables(variables: Iterable[tuple[str, str]]) -> None:
             _secrets[value] = _secrets[quote(value, safe="")] = name
 
 
-def expand_variables(url: str) -> str:
-    def value(match: re.Match[str]) -> str:
-        name = match[1] or match[2]
-        remember_variables([(name, os.environ.get(name, ""))])
-        return os.environ.get(name, match[0])
+class Logins:
+    """The logins and conda tokens that came in URLs, to be sent again to the same sources."""
 
-    return _VARIABLE.sub(value, url)
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._logins: dict[str, tuple[str, str]] = {}  # by URL, as `redact` leaves it
+        self._tokens: dict[str, str] = {}  # a channel's URL without its token, and with it
 
+    def expand(self, url: str) -> str:
+        """Fill in `$NAME` and `${NAME}`."""
 
-def restore_secrets(url: str) -> str:
-    """A lock names a secret that was part of a URL; only such variables are put back."""
-    return _VARIABLE.sub(
-        lambda m: expand_variables(m[0]) if _SECRET_NAME.search(m[0]) else m[0], url
-    )
+        def value(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            remember_variables([(name, self._variables.get(name, ""))])
+            return self._variables.get(name, match[0])
 
+        return _VARIABLE.sub(value, url)
 
-def remember_login(url: str, *, weak: bool = False) -> None:
-    """Locks, and uv's answers, name a source's files without the login that reading them needs.
+    def restore_secrets(self, url: str) -> str:
+        """A lock names a secret that was part of a URL; only such variables are put back."""
+        return _VARIABLE.sub(
+            lambda m: self.expand(m[0]) if _SECRET_NAME.search(m[0]) else m[0], url
+        )
 
-    A `weak` login does not replace one that is known for the same source.
-    """
-    try:
+    def remember(self, url: str, *, weak: bool = False) -> None:
+        """Keep a source's login: locks and uv's answers name its files without one.
+
+        A `weak` login does not replace one that is known for the same source.
+        """
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            return
+        bare = f"://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
+        public = parts.scheme + _CONDA_TOKEN.sub(r"\1", bare)
+        if weak and (public in self._logins or public in self._tokens):
+            return
+        if parts.username or parts.password:
+            self._logins[public] = unquote(parts.username or ""), unquote(parts.password or "")
+        if parts.scheme.startswith("http") and public != parts.scheme + bare:
+            self._tokens[public] = parts.scheme + bare
+
+    def set_aside(self, url: str) -> str:
+        """The URL without its login and token, which `login_for` and `with_token` then supply."""
+        self.remember(url)
+        match = re.fullmatch(r"(https?)://(?:[^/]*@)?(.*)", url)
+        return match[1] + _CONDA_TOKEN.sub(r"\1", f"://{match[2]}") if match else url
+
+    def login_for(self, url: str) -> tuple[str, str] | None:
+        """The URL's own login, else that of the nearest source with its scheme, host and port."""
         parts = urlsplit(url)
-    except ValueError:
-        return
-    bare = f"://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
-    public = parts.scheme + _CONDA_TOKEN.sub(r"\1", bare)
-    if weak and (public in _logins or public in _tokens):
-        return
-    if parts.username or parts.password:
-        _logins[public] = unquote(parts.username or ""), unquote(parts.password or "")
-    if parts.scheme.startswith("http") and public != parts.scheme + bare:
-        _tokens[public] = parts.scheme + bare
+        if parts.username or parts.password:
+            return unquote(parts.username or ""), unquote(parts.password or "")
+        server = f"{parts.scheme}://{parts.netloc}/"
+        known = [source for source in list(self._logins) if source.startswith(server)]
+        nearest = max(
+            known, key=lambda source: len(os.path.commonpath([source, url])), default=None
+        )
+        return self._logins[nearest] if nearest else None
+
+    def with_token(self, url: str) -> str:
+        """Put back the token of the channel that the URL lies in."""
+        channel = max(
+            (known for known in list(self._tokens) if url.startswith(known)), key=len, default=None
+        )
+        has_one = _CONDA_TOKEN.search(url[url.find("://") :])
+        return self._tokens[channel] + url.removeprefix(channel) if channel and not has_one else url
 
 
-def set_login_aside(url: str) -> str:
-    """The URL without its login and token, which `login_for` and `with_token` then supply."""
-    remember_login(url)
-    match = re.fullmatch(r"(https?)://(?:[^/]*@)?(.*)", url)
-    return match[1] + _CONDA_TOKEN.sub(r"\1", f"://{match[2]}") if match else url
-
-
-def login_for(url: str) -> tuple[str, str] | None:
-    """The URL's own login, else that of the nearest source with its scheme, host and port."""
-    parts = urlsplit(url)
-    if parts.username or parts.password:
-        return unquote(parts.username or ""), unquote(parts.password or "")
-    known = [
-        source for source in list(_logins) if source.startswith(f"{parts.scheme}://{parts.netloc}/")
-    ]
-    nearest = max(known, key=lambda source: len(os.path.commonpath([source, url])), default=None)
-    return _logins[nearest] if nearest else None
-
-
-def with_token(url: str) -> str:
-    """Put back the token of the channel that the URL lies in."""
-    channel = max(
-        (known for known in list(_tokens) if url.startswith(known)), key=len, default=None
-    )
-    has_one = _CONDA_TOKEN.search(url[url.find("://") :])
-    return _tokens[channel] + url.removeprefix(channel) if channel and not has_one else url
+# TRANSITIONAL, to the end of the file: use `settings.logins`.
+SHARED_LOGINS = Logins(os.environ)
+expand_variables = SHARED_LOGINS.expand
+remember_login = SHARED_LOGINS.remember
+set_login_aside = SHARED_LOGINS.set_aside
+login_for = SHARED_LOGINS.login_for
+with_token = SHARED_LOGINS.with_token
 
 
 def forget_credentials() -> None:
-    for known in (_logins, _tokens, _secrets):
+    for known in (SHARED_LOGINS._logins, SHARED_LOGINS._tokens, _secrets):
         known.clear()

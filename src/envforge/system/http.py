@@ -1,0 +1,237 @@
+"""The HTTP client, for everything that rattler and uv do not fetch themselves: `settings.http`.
+
+    http.get(url, headers)             a successful response
+    http.size(url)                     a file's length
+    http.download_to(url, path, count) a file, resumed from what `path` already holds
+    http.download(url, count)          a temporary copy; no hash checks it, so a cut starts it anew
+    http.open(url, count)              a seekable file that fetches only the parts that are read
+
+`count` is told the size of each piece that arrives. Every call brings the site's proxy, CA bundle
+and logins, and retries. Failures are `Unreachable` or `Unavailable`, from network.py.
+"""
+
+import io
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from envforge.system.credentials import redact
+from envforge.system.network import Unavailable, denied, unreachable
+from envforge.system.ranges import RangeReader
+
+if TYPE_CHECKING:
+    from requests import Response, Session
+
+    from envforge.system.settings import Settings
+
+ByteCounter = Callable[[int], None]
+
+_PLAIN = {"Accept-Encoding": "identity"}
+_CHUNK_BYTES = 1 << 16
+_LONGEST_RETRY_AFTER = 20
+_PARTIAL_CONTENT = 206
+_RANGE_NOT_SATISFIABLE = 416
+_CUT_OFF = "the download was cut off"
+
+
+class Http:
+    def __init__(self, settings: "Settings") -> None:
+        self._settings = settings
+
+    def get(
+        self, url: str, headers: Mapping[str, str] | None = None, *, stream: bool = True
+    ) -> "Response":
+        """With `stream`, the body is not read yet, and the caller closes the response."""
+        import requests
+
+        settings, session = self._settings, self._session
+        address, authorization, login = self._with_credentials(url)
+        try:
+            response = session.get(
+                address,
+                headers={**authorization, **(headers or {})},
+                auth=login,
+                stream=stream,
+                timeout=settings.timeout_seconds,
+                verify=session.verify,  # or REQUESTS_CA_BUNDLE would win over it
+            )
+        except requests.RequestException as error:
+            raise unreachable(url, self._cause(error)) from error
+        if response.ok:
+            return response
+        response.close()
+        status = response.status_code
+        if status == 401:
+            raise denied(url, status)
+        if status >= 500 or status in (407, 408, 429):
+            raise unreachable(url, f"HTTP {status}")
+        raise Unavailable(
+            f"{redact(url)} answered HTTP {status}.",
+            "Check the address and your credentials.",
+            status=status,
+        )
+
+    def size(self, url: str) -> int:
+        """0 where the server does not say. A ranged GET, since signed redirects refuse HEAD."""
+        try:
+            with self._get_range(url, "0-0") as response:
+                return _file_size(response)
+        except Unavailable as error:
+            if error.status != _RANGE_NOT_SATISFIABLE:
+                raise
+            return 0
+
+    def download_to(self, url: str, path: Path, count: ByteCounter) -> None:
+        with path.open("ab") as file:
+            self._complete(url, file, count, resume=True)
+
+    def download(self, url: str, count: ByteCounter, begun: "Response | None" = None) -> IO[bytes]:
+        """The file goes when it is closed. `begun` is an answer that holds all of it."""
+        # In the cache, because /tmp on a cluster is often small or held in memory.
+        folder = self._settings.cache_dir("downloads")
+        folder.mkdir(parents=True, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        try:
+            self._complete(url, file, count, begun, resume=False)
+        except BaseException:
+            file.close()
+            raise
+        file.seek(0)
+        return file
+
+    def open(self, url: str, count: ByteCounter) -> IO[bytes]:
+        """Where the server has no range requests, the whole file is downloaded."""
+        response = self._get_range(url, "0-0")
+        if response.status_code != _PARTIAL_CONTENT:
+            return self.download(url, count, response)
+        _receive(response, io.BytesIO(), count)
+        if not (size := _file_size(response)):
+            return self.download(url, count)
+        return io.BufferedReader(RangeReader(size, partial(self._read_range, url, count)))
+
+    def _get_range(self, url: str, span: str) -> "Response":
+        return self.get(url, {**_PLAIN, "Range": f"bytes={span}"})
+
+    def _read_range(self, url: str, count: ByteCounter, start: int, end: int) -> bytes:
+        for _ in range(1 + self._settings.retries):
+            response, block = self._get_range(url, f"{start}-{end - 1}"), io.BytesIO()
+            if response.status_code != _PARTIAL_CONTENT:
+                response.close()
+                raise unreachable(url, "it stopped answering range requests")
+            if _receive(response, block, count) and block.tell() == end - start:
+                return block.getvalue()
+        raise unreachable(url, _CUT_OFF)
+
+    def _complete(
+        self,
+        url: str,
+        file: IO[bytes],
+        count: ByteCounter,
+        response: "Response | None" = None,
+        *,
+        resume: bool,
+    ) -> None:
+        """Only cuts that bring the file no further count against the retries."""
+        furthest, fruitless = file.tell(), 0
+        while True:
+            response = response or self._get_rest(url, file.tell() if resume else 0)
+            if response.status_code != _PARTIAL_CONTENT and file.tell():
+                file.seek(0)
+                file.truncate()
+            if _receive(response, file, count):
+                return
+            fruitless = 0 if file.tell() > furthest else fruitless + 1
+            furthest, response = max(furthest, file.tell()), None
+            if fruitless >= self._settings.retries:
+                raise unreachable(url, _CUT_OFF)
+
+    def _get_rest(self, url: str, start: int) -> "Response":
+        """The bytes from `start` on, or all of them if the file is no longer than that."""
+        try:
+            return self._get_range(url, f"{start}-") if start else self.get(url, _PLAIN)
+        except Unavailable as error:
+            if error.status != _RANGE_NOT_SATISFIABLE:
+                raise
+            return self.get(url, _PLAIN)
+
+    @cached_property
+    def _session(self) -> "Session":
+        import requests
+        from requests.adapters import HTTPAdapter, Retry
+
+        class BoundedRetry(Retry):
+            def parse_retry_after(self, retry_after: str) -> float:
+                return min(int(retry_after) if retry_after.isdecimal() else 0, _LONGEST_RETRY_AFTER)
+
+        settings = self._settings
+        settings.export_network()
+        # A lock holds no login, so it is checked and installed with those of the site's settings.
+        for url in settings.site.source_urls():
+            settings.logins.remember(settings.logins.expand(url), weak=True)
+        retry = BoundedRetry(
+            total=settings.retries,
+            backoff_factor=0.3,
+            status_forcelist=(429, 500, 502, 503, 504),
+            raise_on_status=False,
+        )
+        session = requests.Session()
+        session.headers["User-Agent"] = "envforge"
+        bundle = settings.network_variables.get("SSL_CERT_FILE")
+        session.verify = bundle or settings.site.system_certificates() or True
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
+        return session
+
+    def _with_credentials(self, url: str) -> tuple[str, dict[str, str], tuple[str, str] | None]:
+        """The address, headers and login to send. With none, requests falls back on netrc."""
+        logins = self._settings.logins
+        url = logins.with_token(logins.restore_secrets(url))
+        parts = urlsplit(url)
+        if login := logins.login_for(url):
+            return url, {}, login
+        stored = self._settings.site.stored_login(parts.hostname or "")
+        if basic := stored.get("BasicHTTP"):
+            return url, {}, (basic["username"], basic["password"])
+        if token := stored.get("BearerToken"):
+            return url, {"Authorization": f"Bearer {token}"}, None
+        if (token := stored.get("CondaToken")) and not parts.path.startswith("/t/"):
+            url = parts._replace(path=f"/t/{token}{parts.path}").geturl()
+        return url, {}, None
+
+    def _cause(self, error: Exception) -> str:
+        """requests buries the cause in the text of three wrapped errors."""
+        causes = {
+            "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted",
+            "ProxyError": "the proxy failed",
+            "timed out": f"no answer in {self._settings.timeout_seconds} s",
+            "Connection refused": "connection refused",
+            "NameResolutionError": "its name is not known",
+            "IncompleteRead": "the answer was cut off",
+        }
+        found = (said for sign, said in causes.items() if sign in repr(error))
+        return next(found, type(error).__name__)
+
+
+def _file_size(response: "Response") -> int:
+    header = "Content-Range" if response.status_code == _PARTIAL_CONTENT else "Content-Length"
+    size = re.search(r"(?:^|/)(\d+)$", response.headers.get(header, ""))
+    return int(size[1]) if size else 0
+
+
+def _receive(response: "Response", file: IO[bytes], count: ByteCounter) -> bool:
+    """Append the body to the file. False if the transfer was cut."""
+    import requests
+
+    with response:
+        try:
+            for chunk in response.iter_content(_CHUNK_BYTES):
+                file.write(chunk)
+                file.flush()  # so that a killed run leaves what it received
+                count(len(chunk))
+        except requests.RequestException:
+            return False
+    return True

@@ -1,0 +1,135 @@
+"""Running other programs.
+
+    run(command, variables)            a program that answers on stdout and stderr: git, uv, sinfo
+    run_isolated(command, variables)   one that may crash, hang or leave children behind
+    start(command, variables)          one that the caller talks to, and ends with `stop`
+
+`variables` is the whole environment, usually `settings.child_environment()`. No program reads our
+stdin. One that cannot be started raises OSError; any other end is told by `Finished`.
+"""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import IO
+
+__all__ = ["PIPE", "STDOUT"]
+
+Command = Sequence[str | Path]
+Child = subprocess.Popen[bytes]
+
+_KEPT_OUTPUT_BYTES = 8 << 20
+_LOG_LINES = 30
+_LINE_LENGTH = 400
+_REAP_SECONDS = 5  # a process stuck inside the GPU driver cannot be killed
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int  # negative for a signal, so never 0 if it `timed_out`
+    stdout: str = ""
+    stderr: str = ""
+    timed_out: bool = False
+
+
+def run(
+    command: Command,
+    variables: Mapping[str, str],
+    *,
+    folder: Path | None = None,
+    seconds: float | None = None,
+    stderr: int = PIPE,
+) -> Finished:
+    """It keeps our terminal, where ssh may ask for a passphrase. `stderr=STDOUT` joins the two."""
+    try:
+        done = subprocess.run(
+            command,
+            env=variables,
+            cwd=folder,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=stderr,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Finished(-signal.SIGKILL, timed_out=True)
+    return Finished(done.returncode, done.stdout, done.stderr or "")
+
+
+def run_isolated(
+    command: Command,
+    variables: Mapping[str, str],
+    *,
+    folder: Path | None = None,
+    seconds: float | None = None,
+) -> Finished:
+    """`stdout` is the end of both streams. With `seconds`, none of its children outlives it."""
+    # A file, because a daemon that outlives the program would keep a pipe open.
+    with tempfile.TemporaryFile() as output:
+        child = start(command, variables, folder=folder, stdout=output, stderr=output)
+        try:
+            ended = wait(child, seconds)
+        finally:
+            if seconds or child.returncode is None:
+                stop(child)
+        code = child.returncode if ended else -signal.SIGKILL
+        return Finished(code, read_end(output), timed_out=not ended)
+
+
+def start(
+    command: Command,
+    variables: Mapping[str, str],
+    *,
+    folder: Path | None = None,
+    stdin: int = DEVNULL,
+    stdout: int | IO[bytes] = DEVNULL,
+    stderr: int | IO[bytes] = DEVNULL,
+    own_session: bool = True,
+) -> Child:
+    """Its pipes are unbuffered. In its own session, Ctrl-C does not reach it but `stop` does."""
+    return subprocess.Popen(
+        command,
+        bufsize=0,
+        env=variables,
+        cwd=folder,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=own_session,
+    )
+
+
+def wait(child: Child, seconds: float | None) -> bool:
+    """Whether it ended in that time."""
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(seconds)
+    return child.returncode is not None
+
+
+def stop(child: Child) -> None:
+    """End a process that leads its own session, and its children."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    wait(child, _REAP_SECONDS)
+
+
+def read_end(file: IO[bytes], start: int = 0) -> str:
+    """The end of a child's output file, read without moving the offset that the child shares."""
+    size = os.fstat(file.fileno()).st_size
+    start = max(start, size - _KEPT_OUTPUT_BYTES)
+    return os.pread(file.fileno(), max(size - start, 0), start).decode(errors="replace")
+
+
+def last_lines(text: str) -> str:
+    """As much of a program's output as suits an error message."""
+    lines = [line.rstrip()[:_LINE_LENGTH] for line in text.splitlines() if line.strip("- \t")]
+    return "\n".join(lines[-_LOG_LINES:])
