@@ -3,10 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rattler import MatchSpec
 
+from envforge.engines.match_spec import versions_overlap
 from envforge.errors import InputError
-from envforge.model.request import COMMAND_LINE
-from envforge.spec import conda_spec
-from envforge.spec.conda_spec import parse_conda_spec, versions_overlap
+from envforge.spec.conda_spec import parse_conda_spec
 
 
 @pytest.mark.parametrize(
@@ -107,8 +106,3 @@ def test_whatever_is_accepted_names_the_same_package_to_rattler(text):
 )
 def test_overlap(ranges, overlap):
     assert versions_overlap(ranges) is overlap
-
-
-@given(st.from_regex(conda_spec._PLAIN, fullmatch=True))
-def test_plain_specs_read_as_rattler_reads_them(text):
-    assert parse_conda_spec(text) == conda_spec._parse_with_rattler(text, COMMAND_LINE)

@@ -192,3 +192,24 @@ def test_exports_from_other_platforms(read, pins, prefix, expected):
     assert request.foreign_platform == expected
     assert texts(request.conda) == pins.split(", ")
     assert len(request.problems) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        ("name: a\ndependencies: 3", 2, "`dependencies:` must hold a list"),
+        ("dependencies:\n  pip: [a]", 1, "`dependencies:` must hold a list"),
+        ("dependencies: [a]\nchannels: conda-forge", 2, "`channels:` must hold a list"),
+        ("dependencies:\n- a\n- pip: b", 3, "`pip:` must hold a list"),
+        ("dependencies:\n- python\n- 3.10", 3, "`3.10` is a number, not a package"),
+        ("dependencies:\n- pip:\n  - 3", 3, "`3` is a number, not a package"),
+    ],
+)
+def test_what_is_no_list_of_packages_is_an_error_at_its_line(read, text, line, message):
+    [problem] = read("env.yml", text).problems
+    assert (problem.severity, problem.origin.line, problem.message) == ("error", line, message)
+
+
+def test_a_secret_for_another_platform_is_not_quoted(read):
+    text = "dependencies: [a]\nvariables:\n  GH_PAT: abcdef123  # [win]"
+    assert [one.text for one in read("env.yml", text).skipped] == ["GH_PAT: ****"]

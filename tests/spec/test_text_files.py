@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from envforge.spec.load import load_request
-from envforge.system.yamlfile import _plain, load_plain, parse_documents
+from envforge.system.yamlfile import load_plain
 
 
 def texts(entries):
@@ -153,9 +153,7 @@ def test_what_would_fail_only_at_the_registry(read, name, text, severity, hint):
     assert hint in problem.hint
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["a: [1, {b: 3.10}]\nc:\nd: ''", "a: null\n~: 'null'", "a: &x [1]\nb: *x", "---\n---\na: 1"],
-)
-def test_the_quick_yaml_reader_agrees_with_the_tree(text):
-    assert load_plain(text, Path("f")) == _plain(parse_documents(text)[0])
+def test_plain_yaml_keeps_every_scalar_as_text():
+    text = "a: &x [1, {b: 3.10}]\nc: *x\nd: null\ne: 'null'"
+    same = ["1", {"b": "3.10"}]
+    assert load_plain(text, Path("f")) == {"a": same, "c": same, "d": "", "e": "null"}

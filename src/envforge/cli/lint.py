@@ -1,6 +1,5 @@
 """`envforge lint`: what spec files say, and what is wrong with them."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +10,6 @@ from envforge.errors import InputError
 
 if TYPE_CHECKING:
     from envforge.model.request import PipRequirement, Request
-
-_SECRET_NAME = re.compile(r"(?:TOKEN|SECRET|PASSWORD|KEY)(?:_|$)", re.IGNORECASE)
 
 
 def lint(
@@ -54,7 +51,7 @@ def lint(
 
 
 def _understood(request: "Request") -> dict[str, Any]:
-    from envforge.system.credentials import mask
+    from envforge.system.credentials import is_secret_setting, mask
 
     def shown(*texts: str) -> list[str]:
         return [mask(text, request.expanded) for text in texts]
@@ -74,7 +71,7 @@ def _understood(request: "Request") -> dict[str, Any]:
         "no_binary": list(request.no_binary),
         "only_binary": list(request.only_binary),
         "variables": {
-            name: "****" if _SECRET_NAME.search(name) else shown(value)[0]
+            name: "****" if is_secret_setting(name, value) else shown(value)[0]
             for name, value in request.variables
         },
         "foreign_platform": request.foreign_platform,

@@ -3,19 +3,39 @@
 from dataclasses import dataclass
 from functools import cache
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.model.release import Capability, Release
 from envforge.model.target import Gpu
 
 
-@dataclass(frozen=True)
-class Chip:
+class Chip(Facts, frozen=True):
     """What all cards of one compute capability share."""
 
     generation: str
     first_cuda: Release  # the level of the first driver for it
-    last_cuda: Release | None  # the level of the last one; None while it is supported
-    tegra: bool
+    last_cuda: Release | None = None  # the level of the last one; None while it is supported
+    tegra: bool = False
+
+
+class ProductLine(Facts, frozen=True):
+    optional: frozenset[str]  # words that a card's name may have or lack
+    cards: dict[Capability, tuple[str, ...]]
+    arm: bool = False
+
+
+class GpuFacts(Facts, frozen=True):
+    typical: tuple[str, ...]
+    filler: tuple[str, ...]
+    other_vendors: frozenset[str]
+    lookalikes: tuple[str, ...]
+    aliases: dict[str, str]
+    instances: dict[str, str]
+    capabilities: dict[Capability, Chip]
+    lines: tuple[ProductLine, ...]
+
+    def __post_init__(self) -> None:
+        if any(line.cards.keys() - self.capabilities.keys() for line in self.lines):
+            raise ValueError("each card's capability needs a row in [capabilities]")
 
 
 @dataclass(frozen=True)
@@ -27,31 +47,25 @@ class Card:
 
 
 @cache
+def gpu_facts() -> GpuFacts:
+    return read_facts("gpus", GpuFacts)
+
+
 def chips() -> dict[Capability, Chip]:
-    return {
-        Capability.parse(capability): Chip(
-            row["generation"],
-            Release.parse(row["first_cuda"]),
-            Release.parse(row["last_cuda"]) if "last_cuda" in row else None,
-            row.get("tegra", False),
-        )
-        for capability, row in load_facts("gpus")["capabilities"].items()
-    }
+    return gpu_facts().capabilities
 
 
 @cache
 def cards() -> tuple[Card, ...]:
     """Every known card, oldest capability first."""
     found = []
-    for line in load_facts("gpus")["lines"]:
-        optional = frozenset(line["optional"])
-        for number, names in line["cards"].items():
-            capability = Capability.parse(number)
-            extra = optional | {chips()[capability].generation.lower()}
+    for line in gpu_facts().lines:
+        for capability, names in line.cards.items():
+            extra = line.optional | {chips()[capability].generation.lower()}
             for name in names:
                 words = frozenset(name.lower().split())
                 gpu = Gpu(name, capability)
-                found.append(Card(gpu, words - optional, words | extra, line.get("arm", False)))
+                found.append(Card(gpu, words - line.optional, words | extra, line.arm))
     return tuple(sorted(found, key=lambda card: card.gpu.capability))
 
 

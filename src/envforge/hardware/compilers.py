@@ -1,46 +1,70 @@
 """Which nvcc, gcc and C++ standard go together, and with which torch. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import TypeVar
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.model.release import Release
 from envforge.model.toolkits import Toolkit, is_in_table
 
-
-def _rows(table: str) -> dict[Release, dict[str, int]]:
-    return {Release.parse(key): row for key, row in load_facts("compilers")[table].items()}
+_Row = TypeVar("_Row")
 
 
-def _row(table: str, release: Release) -> dict[str, int]:
-    rows = _rows(table)
+class NvccRow(Facts, frozen=True):
+    max_gcc: int
+    top_cxx: int
+
+
+class TorchRow(Facts, frozen=True):
+    cxx: int
+    least_gcc: int
+
+
+class CompilerFacts(Facts, frozen=True):
+    nvcc: dict[Release, NvccRow]
+    least_gcc: dict[int, int]  # for each C++ standard
+    torch: dict[Release, TorchRow]
+
+    def __post_init__(self) -> None:
+        if any(row.cxx not in self.least_gcc for row in self.torch.values()):
+            raise ValueError("least_gcc needs a row for each C++ standard that torch uses")
+
+
+@cache
+def _facts() -> CompilerFacts:
+    return read_facts("compilers", CompilerFacts)
+
+
+def _row(rows: Mapping[Release, _Row], release: Release) -> _Row:
     return rows[max((key for key in rows if key <= release), default=min(rows))]
 
 
 def max_gcc(nvcc: Release) -> int:
     """The newest gcc that this nvcc is known to accept. One past the table may accept more."""
-    return _row("nvcc", nvcc)["max_gcc"]
+    return _row(_facts().nvcc, nvcc).max_gcc
 
 
 def top_cxx_standard(nvcc: Release) -> int:
-    return _row("nvcc", nvcc)["top_cxx"]
+    return _row(_facts().nvcc, nvcc).top_cxx
 
 
 def least_nvcc(cxx_standard: int) -> Release | None:
-    able = (nvcc for nvcc, row in _rows("nvcc").items() if row["top_cxx"] >= cxx_standard)
+    able = (nvcc for nvcc, row in _facts().nvcc.items() if row.top_cxx >= cxx_standard)
     return min(able, default=None)
 
 
 def least_gcc(cxx_standard: int, torch: Release | None = None) -> int:
     """The oldest gcc for a C++ standard, and for the headers of a torch series if one is given."""
-    rows: dict[str, int] = load_facts("compilers")["least_gcc"]
-    needed = (gcc for standard, gcc in rows.items() if int(standard) <= cxx_standard)
+    rows = _facts().least_gcc
+    needed = (gcc for standard, gcc in rows.items() if standard <= cxx_standard)
     by_standard = max(needed, default=min(rows.values()))
-    return max(by_standard, _row("torch", torch)["least_gcc"]) if torch else by_standard
+    return max(by_standard, _row(_facts().torch, torch).least_gcc) if torch else by_standard
 
 
 def torch_cxx_standard(torch: Release) -> int:
     """For when torch's own TorchConfig.cmake has not been read."""
-    return _row("torch", torch)["cxx"]
+    return _row(_facts().torch, torch).cxx
 
 
 def fitting_gccs(nvcc: Release, cxx_standard: int, torch: Release | None = None) -> range:

@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envforge.data import load_facts
 from envforge.errors import InputError
 from envforge.hardware import drivers
 from envforge.hardware.cards import chip_of, needs_arm_host
 from envforge.hardware.gpus import find_gpu
-from envforge.hardware.machine import PLATFORMS
-from envforge.model.platform import Platform
+from envforge.model.platform import PLATFORM_NAMES, Platform
 from envforge.model.release import Release
 from envforge.model.target import Assumption, Gpu, Setting, Target
 
@@ -23,7 +21,7 @@ class Description:
     driver: str | None = None
     cuda: Release | None = None
     glibc: Release | None = None
-    platform: str | None = None
+    platform: Platform | None = None
     partition: str | None = None
     gres: str | None = None  # what to ask Slurm for, such as gpu:a100
     constraint: str | None = None  # the node features to ask for
@@ -78,16 +76,16 @@ def complete_target(description: Description, name: str | None = None) -> Target
         cuda = _default_cuda(gpus)
         assume(f"a driver for CUDA {cuda} ({_branch(cuda)})", "driver", "cuda")
     if not (glibc := description.glibc):
-        glibc = Release.parse(load_facts("drivers")["defaults"]["glibc"])
+        glibc = drivers.driver_facts().defaults.glibc
         assume(f"glibc {glibc}", "glibc")
     if not (platform := description.platform):
-        platform = "linux-aarch64" if any(map(needs_arm_host, gpus)) else "linux-64"
+        platform = Platform.LINUX_AARCH64 if any(map(needs_arm_host, gpus)) else Platform.LINUX_64
         assume(f"platform {platform}", "platform")
     return Target(
         gpus=gpus,
         cuda=cuda if gpus else None,
         glibc=glibc,
-        platform=Platform(platform),
+        platform=platform,
         driver=driver if gpus else None,
         name=name,
         partition=description.partition,
@@ -124,7 +122,7 @@ def check_driver_fits(description: Description) -> None:
 
 def _default_cuda(gpus: tuple[Gpu, ...]) -> Release:
     oldest, newest = _common_levels(gpus)
-    level = max(oldest, Release.parse(load_facts("drivers")["defaults"]["cuda"]))
+    level = max(oldest, drivers.driver_facts().defaults.cuda)
     return min(level, newest or level)
 
 
@@ -166,8 +164,8 @@ def _parse_gres(text: str) -> str:
     )
 
 
-def _parse_platform(text: str) -> str:
-    if platform := PLATFORMS.get(text.strip().lower()):
+def _parse_platform(text: str) -> Platform:
+    if platform := PLATFORM_NAMES.get(text.strip().lower()):
         return platform
     raise InputError(
         f"envforge does not lock for the platform '{text}'.",

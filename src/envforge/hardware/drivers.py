@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.errors import InputError
 from envforge.model.release import Release
 
@@ -12,10 +12,29 @@ _CUDA = re.compile(r"(?:cuda[ -]?|v)?(\d{1,2})(?:\.(\d{1,2})(?:\.\d+)?)?", re.IG
 _FUTURE_CUDA_MAJORS = 3  # further ahead of the table, a number is taken for a typo
 
 
+class Defaults(Facts, frozen=True):
+    cuda: Release
+    glibc: Release
+
+
+class DriverFacts(Facts, frozen=True):
+    first_driver: dict[Release, str]  # for each CUDA level
+    jetson_linux: dict[int, Release]  # the lowest CUDA of each release
+    defaults: Defaults
+
+    def __post_init__(self) -> None:
+        levels, branches = list(self.first_driver), list(map(branch_of, self.first_driver.values()))
+        if levels != sorted(levels) or branches != sorted(set(branches)):
+            raise ValueError("first_driver must rise from row to row, in level and in branch")
+
+
 @cache
+def driver_facts() -> DriverFacts:
+    return read_facts("drivers", DriverFacts)
+
+
 def _first_drivers() -> dict[Release, str]:
-    rows = load_facts("drivers")["first_driver"]
-    return dict(sorted((Release.parse(cuda), driver) for cuda, driver in rows.items()))
+    return driver_facts().first_driver
 
 
 def branch_of(driver: str) -> int:

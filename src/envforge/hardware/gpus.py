@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
 
-from envforge.data import load_facts
 from envforge.errors import InputError
-from envforge.hardware.cards import Card, cards, chips
+from envforge.hardware.cards import Card, cards, chips, gpu_facts
 from envforge.model.release import Capability
 from envforge.model.target import Gpu
 
@@ -57,7 +56,7 @@ def find_gpu(text: str) -> Gpu:
 
 def typical_gpus() -> list[Gpu]:
     """One well-known card for each desktop or data-centre capability, oldest first."""
-    return [find_gpu(name) for name in load_facts("gpus")["typical"]]
+    return [find_gpu(name) for name in gpu_facts().typical]
 
 
 def parse_capability(text: str) -> Capability | None:
@@ -149,31 +148,31 @@ def _with_variants(card: Card, variants: list[str]) -> Gpu:
 @cache
 def _vocabulary() -> dict[str, tuple[str, ...]]:
     """Each known word, and the words of card names that it stands for."""
-    facts = load_facts("gpus")
+    facts = gpu_facts()
     words = {word for card in cards() for word in card.allowed_words} | _VARIANTS.keys()
     words |= {chip.generation.lower() for chip in chips().values()}
     return {
         **{word: (word,) for word in words},
-        **dict.fromkeys(facts["filler"], ()),
-        **{alias: tuple(meaning.split()) for alias, meaning in facts["aliases"].items()},
+        **dict.fromkeys(facts.filler, ()),
+        **{alias: tuple(meaning.split()) for alias, meaning in facts.aliases.items()},
     }
 
 
 def _read_words(text: str) -> tuple[set[str], list[str]]:
     """The known words of a name, and the rest."""
-    facts = load_facts("gpus")
+    facts = gpu_facts()
     text = re.sub("[®™]", "", text[:_LONGEST_NAME])
     text = unicodedata.normalize("NFKC", text).lower().strip()
-    for pattern, card in facts["instances"].items():
+    for pattern, card in facts.instances.items():
         if re.fullmatch(rf"(ml\.)?(?:{pattern})", text):
             return {card.lower()}, []
-    if any(re.fullmatch(pattern, text) for pattern in facts["lookalikes"]):
+    if any(re.fullmatch(pattern, text) for pattern in facts.lookalikes):
         return set(), [text]
     text = _SPLIT_MODEL.sub(r"\1", _DECORATIONS.sub(" ", text))
     known: set[str] = set()
     unknown = []
     for word in re.findall(r"[a-z0-9]+", text):
-        if word in facts["other_vendors"]:
+        if word in facts.other_vendors:
             return set(), [word]
         if (parts := _unglue(word)) is None:
             unknown.append(word)
@@ -218,7 +217,7 @@ def _unknown_gpu(text: str) -> InputError:
         "Give its compute capability, such as --gpu sm_90; this prints it: "
         "nvidia-smi --query-gpu=compute_cap --format=csv"
     )
-    if set(unknown) & set(load_facts("gpus")["other_vendors"]):
+    if set(unknown) & gpu_facts().other_vendors:
         return InputError(f"'{text}' is not an NVIDIA GPU.", "Use --cpu for a lock without CUDA.")
     if _NUMBER.fullmatch(text.strip().lower()):
         return InputError(

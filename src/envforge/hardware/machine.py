@@ -6,19 +6,11 @@ from dataclasses import dataclass
 from envforge.errors import InputError
 from envforge.hardware.drivers import cuda_of_driver, parse_driver
 from envforge.hardware.gpus import describe_choices, match_cut_name, match_name, settle
+from envforge.model.platform import PLATFORM_NAMES, Platform
 from envforge.model.release import Capability, Release
 from envforge.model.target import Gpu
 
-PLATFORMS = {
-    "linux-64": "linux-64",
-    "x86_64": "linux-64",
-    "amd64": "linux-64",
-    "linux-x86_64": "linux-64",
-    "linux-aarch64": "linux-aarch64",
-    "aarch64": "linux-aarch64",
-    "arm64": "linux-aarch64",
-    "linux-arm64": "linux-aarch64",
-}
+PLATFORMS = PLATFORM_NAMES  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
@@ -54,7 +46,7 @@ class Machine:
     driver: str | None = None
     cuda: Release | None = None
     glibc: Release | None = None
-    platform: str | None = None
+    platform: Platform | None = None
     problem: Problem | None = None
     notes: tuple[str, ...] = ()
 

@@ -5,9 +5,10 @@ import re
 from dataclasses import replace
 
 from envforge.errors import InputError
-from envforge.hardware.machine import PLATFORMS, Device, Machine, Problem, identify_device
+from envforge.hardware.machine import Device, Machine, Problem, identify_device
 from envforge.hardware.slurm_text import NodeGroup, read_slurm
 from envforge.hardware.smi_text import read_smi
+from envforge.model.platform import PLATFORM_NAMES
 from envforge.model.release import Capability, Release
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -51,7 +52,7 @@ def read_pasted(text: str, source: str = "The text") -> Machine:
         notes.append("The GPUs are those that the driver lists; give the Slurm output separately.")
     if _OTHER_SYSTEM.search(text):
         notes.append("This is not from Linux; locks are for Linux, which includes WSL.")
-    platforms = {PLATFORMS[name] for name in _PROCESSOR.findall(text)}
+    platforms = {PLATFORM_NAMES[name] for name in _PROCESSOR.findall(text)}
     platforms |= {group.platform for group in groups if group.devices and group.platform}
     if len(platforms) > 1:
         notes.append("The text shows more than one platform; choose with --platform.")

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from envforge.hardware.cards import cards
 from envforge.hardware.gpus import match_name, parse_capability, settle
-from envforge.hardware.machine import PLATFORMS, Device, identify_device
+from envforge.hardware.machine import Device, identify_device
+from envforge.model.platform import PLATFORM_NAMES
 from envforge.model.target import Gpu
 
 _HEADINGS = {"PARTITION", "NODELIST", "HOSTNAMES", "GRES", "AVAIL_FEATURES", "ACTIVE_FEATURES"}
@@ -24,7 +26,7 @@ class NodeGroup:
     nodes: str | None
     partitions: tuple[str, ...]
     devices: tuple[Device, ...]  # empty on CPU nodes
-    platform: str | None = None
+    platform: Any = None  # TRANSITIONAL: Platform | None, once survey._obstacle takes those
     features: tuple[str, ...] = ()
     is_down: bool = False
 
@@ -46,7 +48,7 @@ def read_scontrol(text: str) -> list[NodeGroup]:
                 _first(fields, "NodeName", "Nodes") or None,
                 _partitions(_first(fields, "Partitions", "PartitionName")),
                 _devices(gres, features),
-                PLATFORMS.get(fields.get("Arch", "")),
+                PLATFORM_NAMES.get(fields.get("Arch", "")),
                 tuple(filter(None, features.split(","))),
                 bool(_OUT_OF_SERVICE.search(fields.get("State", ""))),
             )

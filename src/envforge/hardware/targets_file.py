@@ -16,7 +16,7 @@ from envforge.hardware.description import Description, check_driver_fits, parse_
 from envforge.hardware.drivers import cuda_of_driver
 from envforge.system import yamlfile
 from envforge.system.files import read_text, replace_files
-from envforge.system.yamlfile import Node, Scalar, is_empty
+from envforge.system.yamlfile import LineError, Node, Scalar, is_empty
 
 DEFAULT_PATH = Path("targets.yml")
 
@@ -24,21 +24,10 @@ _EMPTY_FILE = "version: 1\ntargets:\n"
 _SLURM_KEYS = ("partition", "gres", "constraint")
 _TEXT_KEYS = ("driver", "cuda", "glibc", "platform", *_SLURM_KEYS)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_SYNTAX_HINT = "Indent with spaces, and close every bracket."
 _SAVE_HINT = "Add a target with `envforge detect --save NAME`."
 
 _Fields = dict[str, tuple[Scalar, Node]]  # each key's text, and the nodes of the key and its value
-
-
-class _Fault(Exception):
-    """An error at a node. The caller adds the file's name."""
-
-    def __init__(self, node: Node, message: str, *hints: str) -> None:
-        self.line = node.line
-        self.message = message
-        self.hints = hints
-
-    def located(self, path: Path) -> InputError:
-        return InputError(f"{path}:{self.line}: {self.message}", *self.hints)
 
 
 def check_target_name(name: str) -> None:
@@ -55,7 +44,7 @@ def read_targets(path: Path, only: str | None = None) -> dict[str, Description]:
         raise InputError(
             f"{path} does not exist.", _SAVE_HINT, "Or point to the file with --targets-file."
         )
-    try:
+    with yamlfile.located(path, _SYNTAX_HINT):
         entries = _entries(_document(read_text(path), path))
         if not entries:
             raise InputError(f"{path} has no targets.", _SAVE_HINT)
@@ -64,16 +53,12 @@ def read_targets(path: Path, only: str | None = None) -> dict[str, Description]:
                 f"{path} has no target named '{only}'.", f"Choose from: {', '.join(entries)}."
             )
         return {name: _describe(*entries[name]) for name in entries if only in (None, name)}
-    except _Fault as fault:
-        raise fault.located(path) from None
 
 
 def saved_names(path: Path) -> list[str]:
     """The names in a file that may not exist yet. Faults inside an entry do not matter."""
-    try:
+    with yamlfile.located(path, _SYNTAX_HINT):
         return list(_entries(_document(_text_to_extend(path), path)))
-    except _Fault as fault:
-        raise fault.located(path) from None
 
 
 def save_target(path: Path, name: str, description: Description) -> bool:
@@ -86,12 +71,10 @@ def save_target(path: Path, name: str, description: Description) -> bool:
 def save_targets(path: Path, descriptions: Mapping[str, Description]) -> None:
     """Add or update all of these targets, or none."""
     text = _text_to_extend(path)
-    try:
+    with yamlfile.located(path, _SYNTAX_HINT):
         for name, description in descriptions.items():
             check_target_name(name)
             text = _with_target(text, name, description, path)
-    except _Fault as fault:
-        raise fault.located(path) from None
     replace_files({path.resolve() if path.is_symlink() else path: text})
 
 
@@ -124,24 +107,22 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _document(text: str, path: Path) -> _Fields:
-    try:
-        roots = yamlfile.parse_documents(_with_plain_spaces(text))
-    except yamlfile.YamlError as error:
-        place = f"{path}:{error.line}" if error.line else path
-        raise InputError(
-            f"{place}: {error.message}.", "Indent with spaces, and close every bracket."
-        ) from error
+    roots = yamlfile.parse_documents(_with_plain_spaces(text))
     if not roots:
         raise InputError(f"{path} is empty.", _SAVE_HINT)
     root, *others = roots
     if others:
-        raise _Fault(others[0], "A second YAML document starts here.", "Remove the `---` line.")
+        raise LineError(
+            others[0].line, "A second YAML document starts here.", "Remove the `---` line."
+        )
     fields = _fields(root, "The file")
     if "version" not in fields:
-        raise _Fault(root, "There is no version.", "A targets file starts with `version: 1`.")
+        raise LineError(
+            root.line, "There is no version.", "A targets file starts with `version: 1`."
+        )
     if (version := _text(fields["version"][1], "version")) != "1":
-        raise _Fault(
-            fields["version"][1],
+        raise LineError(
+            fields["version"][1].line,
             f"Unknown version '{version}'; this envforge reads version 1.",
             "Upgrade envforge, or correct the version.",
         )
@@ -158,8 +139,10 @@ def _describe(key: Scalar, entry: Node) -> Description:
     fields = _fields(entry, f"Target {name}")
     _refuse_unknown_keys(fields, ("gpus", *_TEXT_KEYS))
     if "gpus" not in fields or is_empty(listed := fields["gpus"][1]):
-        raise _Fault(
-            key, f"Target {name} has no gpus.", "Write `gpus: [h100]`, or `gpus: []` for CPU only."
+        raise LineError(
+            key.line,
+            f"Target {name} has no gpus.",
+            "Write `gpus: [h100]`, or `gpus: []` for CPU only.",
         )
     items = listed.items if isinstance(listed, yamlfile.Sequence) else [listed]
     gpus = [_text(item, "Each GPU") for item in items]
@@ -173,10 +156,10 @@ def _describe(key: Scalar, entry: Node) -> Description:
         description = parse_description(gpus=gpus, **texts)
         check_driver_fits(description)
     except InputError as error:
-        raise _Fault(key, f"Target {name}: {error.message}", *error.hints) from error
+        raise LineError(key.line, f"Target {name}: {error.message}", *error.hints) from error
     if not gpus and (description.driver or description.cuda):
-        raise _Fault(
-            key,
+        raise LineError(
+            key.line,
             f"Target {name} has a driver but no GPU.",
             "List its GPUs, or drop driver and cuda for CPU only.",
         )
@@ -185,7 +168,9 @@ def _describe(key: Scalar, entry: Node) -> Description:
 
 def _text(node: Node, what: str) -> str:
     if not isinstance(node, Scalar):
-        raise _Fault(node, f"{what} must be a single value.", "Remove the list or map around it.")
+        raise LineError(
+            node.line, f"{what} must be a single value.", "Remove the list or map around it."
+        )
     return node.text
 
 
@@ -193,15 +178,15 @@ def _fields(node: Node, what: str) -> _Fields:
     if is_empty(node):
         return {}
     if not isinstance(node, yamlfile.Mapping):
-        raise _Fault(
-            node,
+        raise LineError(
+            node.line,
             f"{what} must be a map of `key: value` lines.",
             "`envforge detect --gpu h100 --save NAME --targets-file new.yml` writes an example.",
         )
     fields: _Fields = {}
     for key, value in node.entries:
         if (name := key.text) in fields:
-            raise _Fault(key, f"'{name}' appears twice.", "Remove or rename one of them.")
+            raise LineError(key.line, f"'{name}' appears twice.", "Remove or rename one of them.")
         fields[name] = key, value
     return fields
 
@@ -210,7 +195,9 @@ def _refuse_unknown_keys(fields: _Fields, known: tuple[str, ...]) -> None:
     for name, (key, _) in fields.items():
         if name not in known:
             near = [f"Did you mean '{match}'?" for match in get_close_matches(name, known, n=1)]
-            raise _Fault(key, f"Unknown key '{name}'.", *near, f"The keys are {', '.join(known)}.")
+            raise LineError(
+                key.line, f"Unknown key '{name}'.", *near, f"The keys are {', '.join(known)}."
+            )
 
 
 def _values(description: Description) -> dict[str, str | list[str]]:

@@ -9,7 +9,7 @@ from envforge.model.release import Release
 from envforge.model.request import CondaRequirement
 from envforge.spec import conda_txt, foreign
 from envforge.spec.draft import Draft
-from envforge.spec.environment_yml import read_environment
+from envforge.spec.environment_yml import EnvironmentReader
 from envforge.spec.load import require_valid
 
 _SOURCE_BUILDS = re.compile(r"(?m)^# Then run, in this order: (.*)")
@@ -17,22 +17,20 @@ _SOURCE_BUILDS = re.compile(r"(?m)^# Then run, in this order: (.*)")
 
 def read_conda_export(text: str, path: Path, choice: Choice) -> list[Listing]:
     draft = Draft(choice.platform)
-    prefix = read_environment(draft, path, text)
-    return _listings(draft, prefix, text, path, choice)
+    EnvironmentReader(draft, path, text).read()
+    return _listings(draft, text, path, choice)
 
 
 def read_conda_list(text: str, path: Path, choice: Choice) -> list[Listing]:
     draft = Draft(choice.platform)
     conda_txt.read_if_conda(draft, path, text)
-    return _listings(draft, None, text, path, choice)
+    return _listings(draft, text, path, choice)
 
 
-def _listings(
-    draft: Draft, prefix: str | None, text: str, path: Path, choice: Choice
-) -> list[Listing]:
+def _listings(draft: Draft, text: str, path: Path, choice: Choice) -> list[Listing]:
     request = draft.finish()
     require_valid(request)
-    export = foreign.exported_on(request.conda, prefix, conda_txt.stated_platform(text))
+    export = foreign.exported_on(request.conda, draft.prefix, text)
     if export and export[0] != choice.platform:
         raise wrong_platform(path, choice.platform, [f"{export[0]} ({export[1]})"])
 

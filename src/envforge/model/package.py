@@ -50,6 +50,9 @@ def requirement_name(requirement: str) -> str:
 @lru_cache(maxsize=8192)
 def version_key(text: str) -> Version:
     """Orders conda's versions too, by their leading numbers where PEP 440 rejects them."""
+    # PEP 440 would take tzdata's 2025b for a beta of 2025. It is that year's second release.
+    if lettered := re.fullmatch(r"(\d{4})([a-z])", text):
+        return Version(f"{lettered[1]}.post{ord(lettered[2]) - ord('a')}")
     try:
         return Version(text)
     except InvalidVersion:

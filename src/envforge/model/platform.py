@@ -79,6 +79,17 @@ class Platform(StrEnum):
         return self.wheel_rank(filename, python, glibc) is not None
 
 
+# Every name that people, `uname -m` and Slurm give a platform.
+PLATFORM_NAMES = {
+    name: platform
+    for platform, others in (
+        (Platform.LINUX_64, ("amd64", "linux-x86_64")),
+        (Platform.LINUX_AARCH64, ("arm64", "linux-arm64")),
+    )
+    for name in (platform.value, platform.machine, *others)
+}
+
+
 def may_hold(marker: str, subdir: str) -> bool:
     """Whether a marker is true for some Python on `subdir`, which may be "noarch"."""
     platforms = [platform for platform in Platform if subdir in (platform, "noarch")]

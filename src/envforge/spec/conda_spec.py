@@ -1,23 +1,18 @@
-"""conda match specs. rattler parses them; its types stay in this module."""
+"""One conda requirement: a match spec, or the URL of a package."""
 
 import re
-from collections.abc import Sequence
+from urllib.parse import unquote
 
+from envforge.engines.match_spec import parse_match_spec
+from envforge.engines.match_spec import versions_overlap as versions_overlap  # TRANSITIONAL
 from envforge.errors import InputError
+from envforge.model.package import parse_conda_filename
 from envforge.model.request import COMMAND_LINE, CondaRequirement, Origin
 from envforge.spec import typos
 from envforge.system.credentials import mask
 
 _SUBDIR = r"noarch|(?:linux|osx|win)-(?:32|64|aarch64|arm64|armv[67]l|ppc64le|s390x)"
-_PACKAGE_URL = re.compile(
-    rf"(?P<channel>\w+://\S+)/(?P<subdir>{_SUBDIR})/(?P<name>[^/]+)-(?P<version>[^/-]+)"
-    r"-(?P<build>[^/-]+)\.(?:conda|tar\.bz2)(?:#\S*)?"
-)
-_NUMBER = r"(?:0|[1-9][0-9]{0,8})(?:\.(?:0|[1-9][0-9]{0,8})){0,3}"
-_PLAIN = re.compile(
-    rf"(?P<name>[a-z][a-z0-9_-]*)(?:=(?P<series>{_NUMBER})|(?P<bounds>(?:[<>]=?|==){_NUMBER})"
-    r"|=\*=(?P<build>[a-z][a-z0-9_]*\*?))?"
-)
+_PACKAGE_URL = re.compile(rf"(?P<folder>\w+://\S+/(?:{_SUBDIR}))/(?P<file>[^/#]+)(?:#\S*)?")
 _BUILD = re.compile(r"[\w.*+]+|\^.*\$")
 # rattler takes any word as a version, so `numpy scipy` and `python=3.x` would pass.
 _NOT_A_VERSION = re.compile(r"^[\w.-]+ [A-Za-z]|,\s*[A-Za-z]+$|=\s*latest$|\d\.[xX]$")
@@ -47,47 +42,15 @@ def parse_conda_spec(text: str, origin: Origin = COMMAND_LINE) -> CondaRequireme
     )
 
 
-def is_package_url(text: str) -> bool:
-    return _PACKAGE_URL.fullmatch(text) is not None
-
-
-def versions_overlap(ranges: Sequence[str]) -> bool:
-    """Whether some version lies in all of these `CondaRequirement.version` values."""
-    if len(ranges) == 1 and "," not in ranges[0]:
-        return True
-    from rattler import Version, VersionSpec
-    from rattler.exceptions import InvalidVersionError, InvalidVersionSpecError
-
-    # Ranges that overlap do so at one of their bounds or just above it.
-    bounds = [bound.rstrip(".") for text in ranges for bound in re.findall(r"\w[\w.+!]*", text)]
-    candidates = ["0", *bounds, *(f"{bound}.0.0.1" for bound in bounds)]
-    try:
-        specs = [VersionSpec(text) for text in ranges]
-        return any(all(spec.matches(Version(each)) for spec in specs) for each in candidates)
-    except (InvalidVersionError, InvalidVersionSpecError):
-        return True
+def pin_of_url(text: str) -> str | None:
+    """The match spec for the one build that a URL names; None if it names no conda package."""
+    url = _PACKAGE_URL.fullmatch(text)
+    file = parse_conda_filename(unquote(url["file"])) if url else None
+    return f"{url['folder']}::{file.name}=={file.version}={file.build}" if url and file else None
 
 
 def _parse(text: str, origin: Origin) -> CondaRequirement | None:
-    if plain := _PLAIN.fullmatch(text):
-        return _plain_requirement(plain, origin)
-    return _parse_with_rattler(text, origin)
-
-
-def _plain_requirement(plain: re.Match[str], origin: Origin) -> CondaRequirement:
-    """The commonest forms, for which importing rattler would be a fifth of `resolve --locked`."""
-    version = plain["bounds"] or (plain["series"] and f"{plain['series']}.*")
-    return CondaRequirement(
-        name=plain["name"], text=plain[0], version=version, build=plain["build"], origin=origin
-    )
-
-
-def _parse_with_rattler(text: str, origin: Origin) -> CondaRequirement | None:
-    from rattler import MatchSpec
-    from rattler.exceptions import InvalidMatchSpecError
-
-    if url := _PACKAGE_URL.fullmatch(text):
-        text = "{channel}/{subdir}::{name}=={version}={build}".format_map(url.groupdict())
+    text = pin_of_url(text) or text
     channel, separator, rest = (
         text.rpartition("::") if "::" in text.split("[")[0] else ("", "", text)
     )
@@ -102,11 +65,9 @@ def _parse_with_rattler(text: str, origin: Origin) -> CondaRequirement | None:
     rest = re.sub(r"^([\w.-]+) ?== ?([\w.]+\*)[= ](?=[\w*])", r"\1 \2 ", rest)
     channel = normalise_channel(channel)
     text = f"{channel}{separator}{rest}"
-    try:
-        spec = MatchSpec(text)
-    except InvalidMatchSpecError:
+    if (parts := parse_match_spec(text)) is None:
         return None
-    version, build = (None if part == "*" else part for part in (spec.version, spec.build))
+    version, build, subdir = parts
     if (version and _NOT_A_VERSION.search(rest)) or (build and not _BUILD.fullmatch(build)):
         return None
     if bracketed := re.search(r"[\[, ]channel ?= ?['\"]?([^'\",\] ]+)", rest):
@@ -117,7 +78,7 @@ def _parse_with_rattler(text: str, origin: Origin) -> CondaRequirement | None:
         version=version,
         build=build,
         channel=re.sub(rf"/(?:{_SUBDIR})/?$", "", channel) or None,
-        subdir=spec.subdir,
+        subdir=subdir,
         origin=origin,
     )
 

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from envforge.errors import InputError
 from envforge.model.request import Origin
-from envforge.spec.conda_spec import is_package_url, parse_conda_spec
+from envforge.spec.conda_spec import parse_conda_spec, pin_of_url
 from envforge.spec.draft import Draft
 from envforge.spec.pip_spec import parse_pip_requirement
 from envforge.spec.requirements_txt import logical_lines
 
 _HEADER = re.compile(r"^(?:@EXPLICIT\s*$|#\s*\$ conda create --name)", re.MULTILINE | re.IGNORECASE)
 _TABLE_HEADER = re.compile(r"^#\s*Name\s+Version\s+Build", re.MULTILINE | re.IGNORECASE)
-_PLATFORM = re.compile(r"^#\s*platform:\s*(\w+-\w+)", re.MULTILINE | re.IGNORECASE)
 _CONDA_IN_NAME = re.compile(r"(?<!non[-_])(?<!no[-_])(?<!not[-_])(?:conda(?!ry)|mamba(?![-_]?ssm))")
 _LINES_TO_JUDGE_BY = 500
 
@@ -43,11 +42,6 @@ def read_if_conda(draft: Draft, path: Path, text: str) -> bool:
     return True
 
 
-def stated_platform(text: str) -> str | None:
-    found = _PLATFORM.search(text)
-    return found[1].lower() if found else None
-
-
 def _from_row(row: str) -> str:
     columns = row.split()
     if len(columns) not in (3, 4):
@@ -60,7 +54,7 @@ def _from_row(row: str) -> str:
 def _evidence(path: Path, lines: list[str]) -> str | None:
     conda_only, pip_only = [], []
     for line in lines:
-        if is_package_url(line):
+        if pin_of_url(line):
             conda_only.append(line)
         elif _parses(parse_pip_requirement, line) or line.startswith("-"):
             if re.search(r"^-|[\[;@/+]|^torch\b(?![-_])", line, re.IGNORECASE):

@@ -1,11 +1,10 @@
-"""A request in the making, which every reader adds to."""
+"""The mutable form of a Request, which each spec reader adds its packages and problems to."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envforge.data import load_facts
 from envforge.errors import InputError
 from envforge.model.request import (
     CondaRequirement,
@@ -16,7 +15,8 @@ from envforge.model.request import (
     Skipped,
 )
 from envforge.spec import typos
-from envforge.spec.conda_spec import is_package_url, normalise_channel, parse_conda_spec
+from envforge.spec.conda_spec import normalise_channel, parse_conda_spec, pin_of_url
+from envforge.spec.hints import spec_hints
 from envforge.spec.pip_spec import local_path, parse_pip_requirement
 from envforge.system.credentials import mask, without_secret_variables
 
@@ -45,6 +45,7 @@ class Draft:
     problems: list[Problem] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     foreign_platform: str | None = None
+    prefix: str | None = None  # of the file being read; it hints at where that was exported
     expanded: dict[str, str] = field(default_factory=dict)
     included: set[tuple[Path, bool]] = field(default_factory=set)  # (file, as constraints)
 
@@ -76,7 +77,7 @@ class Draft:
                 raise InputError(
                     f"`{channel}` is not a channel", "Give one name or URL on each line."
                 )
-            if fate := load_facts("spec_hints")["retired_channels"].get(channel):
+            if fate := spec_hints().retired_channels.get(channel):
                 self.warn(
                     origin,
                     f"the channel {channel} is retired: it {fate}",
@@ -91,13 +92,15 @@ class Draft:
             self.add_pip(f"{name}=={version}", origin, Path(), constraint=constraint)
             return
         with self.reporting(origin):
+            typos.refuse_number(text)
             requirement = parse_conda_spec(text, origin)
             (self.conda_constraints if constraint else self.conda).append(requirement)
-            if requirement.channel and is_package_url(text):
+            if requirement.channel and pin_of_url(text):
                 self.channels.append(requirement.channel)
 
     def add_pip(self, text: str, origin: Origin, base: Path, *, constraint: bool = False) -> None:
         with self.reporting(origin):
+            typos.refuse_number(text)
             requirement = parse_pip_requirement(text, origin, base)
             if constraint and requirement.name is None:
                 raise InputError(

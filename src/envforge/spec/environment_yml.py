@@ -10,27 +10,28 @@ from envforge.spec import selectors, typos
 from envforge.spec.draft import Draft
 from envforge.spec.requirements_txt import Place, read_line, source_location
 from envforge.system import yamlfile
+from envforge.system.credentials import is_secret_setting
 from envforge.system.yamlfile import Mapping, Node, Scalar, Sequence, YamlError
 
 _KEYS = ("name", "channels", "dependencies", "variables", "prefix", "platforms")
 _CONSTRAINT_KEYS = ("run_constrained", "run_constraints", "constraints", "constrains")
 _INDENTATION_HINT = "Check the indentation: the entries of a list line up, each after `- `."
+_TOP_KEY = re.compile(r"^(?:dependencies|channels) *:(?!:)", re.MULTILINE | re.IGNORECASE)
 
 
-def read_environment(draft: Draft, path: Path, text: str) -> str | None:
-    """Add the file to `draft`. Returns its `prefix:`, which hints at where it was exported."""
-    reader = _Reader(draft, path, text)
-    reader.read()
-    return reader.prefix
+def read_if_yaml(draft: Draft, path: Path, text: str) -> bool:
+    is_yaml = path.suffix.lower() in (".yml", ".yaml", ".json") or bool(_TOP_KEY.search(text))
+    if is_yaml:
+        EnvironmentReader(draft, path, text).read()
+    return is_yaml
 
 
-class _Reader:
+class EnvironmentReader:
     def __init__(self, draft: Draft, path: Path, text: str) -> None:
         self.draft = draft
         self.path = path
         self.text = text
         self.lines = text.expandtabs().split("\n")
-        self.prefix: str | None = None
 
     def read(self) -> None:
         try:
@@ -93,15 +94,15 @@ class _Reader:
             case "name", Scalar(text=name):
                 draft.name = draft.name or name
             case "prefix", Scalar(text=prefix):
-                self.prefix = prefix
+                draft.prefix = prefix
                 draft.skip(origin, "prefix:", "the folder is chosen when you install")
             case "category", Scalar(text=category):
                 draft.skip(origin, f"category: {category}", "all packages go into one lock")
             case "channels", _:
-                for item in self._scalars(value):
+                for item in self._scalars(key, value):
                     draft.add_channel(item.text, self._at(item))
             case "dependencies", _:
-                self._read_dependencies(value)
+                self._read_dependencies(key, value)
             case "pip", _:
                 draft.warn(
                     origin,
@@ -110,13 +111,13 @@ class _Reader:
                 )
                 self._read_pip(key, value)
             case "pip-repositories", _:
-                for item in self._scalars(value):
+                for item in self._scalars(key, value):
                     with draft.reporting(self._at(item)):
                         draft.extra_index_urls.append(source_location(item.text, self.path.parent))
             case "variables", _:
                 self._read_variables(value)
             case "platforms", _:
-                platforms = [item.text.lower() for item in self._scalars(value)]
+                platforms = [item.text.lower() for item in self._scalars(key, value)]
                 if platforms and draft.platform not in platforms:
                     draft.warn(
                         origin,
@@ -134,8 +135,8 @@ class _Reader:
         hint = f"Did you mean `{close[0]}:`?" if close else f"Known keys: {', '.join(_KEYS)}."
         report(self._at(key), f"the unknown key `{key.text}:` is not read", hint)
 
-    def _read_dependencies(self, node: Node) -> None:
-        for item in self._items(node):
+    def _read_dependencies(self, heading: Scalar, node: Node) -> None:
+        for item in self._list(heading, node):
             if isinstance(item, Scalar):
                 self.draft.add_conda(item.text, self._at(item))
                 continue
@@ -143,7 +144,7 @@ class _Reader:
                 if key.text.lower() == "pip" and not _is_version(value):
                     self._read_pip(key, value)
                 elif key.text.lower() in _CONSTRAINT_KEYS:
-                    for each in self._scalars(value):
+                    for each in self._scalars(key, value):
                         self.draft.add_conda(each.text, self._at(each), constraint=True)
                 elif isinstance(value, Scalar):
                     self._report_mapping(key, value)
@@ -162,7 +163,7 @@ class _Reader:
                 "Indent pip's packages further than `- pip:`.",
             )
         place = Place(self.path.parent, self.path.parent)
-        for item in self._scalars(value):
+        for item in self._scalars(key, value):
             read_line(self.draft, item.text, self._at(item), place)
 
     def _read_variables(self, node: Node) -> None:
@@ -180,13 +181,23 @@ class _Reader:
                 elif self._selected(key):
                     self.draft.set_variable(key.text, value.text, self._at(key))
 
-    def _scalars(self, node: Node) -> Iterator[Scalar]:
-        for item in self._items(node):
+    def _scalars(self, heading: Scalar, node: Node) -> Iterator[Scalar]:
+        for item in self._list(heading, node):
             if isinstance(item, Scalar):
                 yield item
             else:
                 for key, value in item.entries:
                     self._report_mapping(key, value)
+
+    def _list(self, heading: Scalar, node: Node) -> Iterator[Scalar | Mapping]:
+        if isinstance(node, Sequence) or yamlfile.is_empty(node):
+            yield from self._items(node)
+        else:
+            self.draft.error(
+                self._at(heading),
+                f"`{heading.text}:` must hold a list",
+                "Put each entry on a line of its own, after `- `.",
+            )
 
     def _items(self, node: Node) -> Iterator[Scalar | Mapping]:
         """The entries of a list that apply to the platform, nested lists flattened."""
@@ -233,6 +244,8 @@ class _Reader:
     def _holds(self, selector: str, node: Node) -> bool:
         holds = selectors.evaluate(selector, self.draft.platform)
         entry = self._line(node.line).partition(" #")[0].removeprefix("- ").strip()
+        name, _, value = entry.partition(": ")
+        entry = f"{name}: ****" if is_secret_setting(name, value) else entry
         if holds is None:
             self.draft.warn(
                 self._at(node),

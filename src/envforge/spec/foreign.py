@@ -1,37 +1,38 @@
 """Recognising a file that was exported on another platform."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from envforge.data import load_facts
 from envforge.model.request import CondaRequirement
+from envforge.spec.hints import System, spec_hints
 
+_STATED_PLATFORM = re.compile(r"^#\s*platform:\s*(\w+-\w+)", re.MULTILINE | re.IGNORECASE)
 _FEWEST_PINS = 3
 _PINNED_SHARE = 0.8
 
 
-def system_of(name: str, table: str = "system_packages") -> str | None:
+def system_of(name: str, table: Mapping[System, Sequence[str]] | None = None) -> str | None:
     """The one system that installs this package (win, osx or linux), if only one does."""
-    for system, patterns in load_facts("spec_hints")[table].items():
+    for system, patterns in (table or spec_hints().system_packages).items():
         if any(fnmatchcase(name, pattern) for pattern in patterns):
-            return str(system)
+            return system
     return None
 
 
 def exported_on(
-    specs: Sequence[CondaRequirement], prefix: str | None, stated: str | None
+    specs: Sequence[CondaRequirement], prefix: str | None, text: str
 ) -> tuple[str, str] | None:
     """The platform that one file's specs were exported on, and the evidence for it."""
-    if stated and stated != "noarch":
-        return stated, "its header says so"
+    if stated := _STATED_PLATFORM.search(text):
+        return stated[1].lower(), "its header says so"
     pinned = [spec for spec in specs if re.fullmatch(r"(?:==)?\w[^,|]*", spec.version or "")]
     if not prefix and len(pinned) < max(_FEWEST_PINS, _PINNED_SHARE * len(specs)):
         return None
     for spec in pinned:
         if spec.subdir and spec.subdir != "noarch":
             return spec.subdir, f"{spec.name} comes from that folder"
-        for platform, marks in load_facts("spec_hints")["platform_marks"].items():
+        for platform, marks in spec_hints().platform_marks.items():
             if any(mark in f"{spec.name}={spec.build}" for mark in marks):
                 return platform, f"it pins {spec.text}"
     found = _system(pinned, prefix or "")
@@ -44,7 +45,7 @@ def exported_on(
 
 
 def _system(pinned: Sequence[CondaRequirement], prefix: str) -> tuple[str, str] | None:
-    for table in ("system_packages", "usual_packages"):
+    for table in (spec_hints().system_packages, spec_hints().usual_packages):
         found = {system: spec for spec in pinned if (system := system_of(spec.name, table))}
         for system in ("linux", "win", "osx"):
             if system in found:

@@ -6,18 +6,29 @@ from pathlib import Path
 
 from envforge.errors import InputError
 from envforge.model.request import COMMAND_LINE, Origin, Request
-from envforge.spec import conda_txt, foreign, selectors
+from envforge.spec import (
+    conda_txt,
+    environment_yml,
+    foreign,
+    pyproject,
+    requirements_txt,
+    selectors,
+)
 from envforge.spec.draft import Draft
-from envforge.spec.environment_yml import read_environment
-from envforge.spec.requirements_txt import Place, read_line, read_requirements
+from envforge.spec.requirements_txt import Place, read_line
 from envforge.spec.review import review
 from envforge.system.files import read_text
 
+# One reader for each format, tried in this order. Each returns whether the file was its own.
+_READERS = (
+    pyproject.read_if_toml,
+    environment_yml.read_if_yaml,
+    conda_txt.read_if_conda,
+    requirements_txt.read_as_pip,
+)
 _FILE_NAME = re.compile(r"[^<>=]*\.(?:ya?ml|txt|toml|in)", re.IGNORECASE)
 # A real package, whose name only looks like a file's.
 _PACKAGE_NAME = re.compile(r"(?:.*::)?ruamel\.yaml", re.IGNORECASE)
-_YAML = re.compile(r"^(?:dependencies|channels) *:(?!:)", re.MULTILINE | re.IGNORECASE)
-_TOML = re.compile(r"^\[(?:project|workspace|build-system|tool\.[\w.-]+)\]", re.MULTILINE)
 _CODE_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 _PIP_LIST = re.compile(r"^Package +Version.*\n-+ -+", re.MULTILINE)
 _ASK_PIP = "Give the project itself: `--pip ./FOLDER`."
@@ -87,19 +98,11 @@ def _read_file(draft: Draft, path: Path) -> None:
     if refusal := _not_a_spec(path, text):
         draft.error(Origin(str(path)), *refusal)
         return
-    earlier = len(draft.conda)
-    suffix, prefix = path.suffix.lower(), None
-    if suffix == ".toml" or (suffix not in (".yml", ".yaml") and _TOML.search(text)):
-        from envforge.spec.pyproject import read_toml
-
-        read_toml(draft, path, text)
-    elif suffix in (".yml", ".yaml", ".json") or _YAML.search(text):
-        prefix = read_environment(draft, path, text)
-    elif not conda_txt.read_if_conda(draft, path, text):
-        read_requirements(draft, path, text, Place(path.parent, _where_pip_runs(path)))
-        if not re.search(r"^[ \t]*[^#\s]", text, re.MULTILINE):
-            draft.warn(Origin(str(path)), "the file lists nothing")
-    export = foreign.exported_on(draft.conda[earlier:], prefix, conda_txt.stated_platform(text))
+    earlier, draft.prefix = len(draft.conda), None
+    for read in _READERS:
+        if read(draft, path, text):
+            break
+    export = foreign.exported_on(draft.conda[earlier:], draft.prefix, text)
     if export and export[0] != draft.platform:
         draft.foreign_platform, evidence = export
         draft.warn(
@@ -121,9 +124,3 @@ def _not_a_spec(path: Path, text: str) -> tuple[str, str] | None:
     if _PIP_LIST.search(text):
         return "this is the table that `pip list` prints", "Give the output of `pip freeze`."
     return None
-
-
-def _where_pip_runs(path: Path) -> Path:
-    """Files in a `requirements/` folder are run from the project above, which `-e .` then means."""
-    folder = path.absolute().parent
-    return folder.parent if folder.name == "requirements" else folder

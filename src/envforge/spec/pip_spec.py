@@ -2,20 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import (
-    InvalidWheelFilename,
-    canonicalize_name,
-    parse_wheel_filename,
-)
-from packaging.version import InvalidVersion, Version
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from envforge.errors import InputError
 from envforge.model.request import COMMAND_LINE, Origin, PipRequirement
@@ -78,20 +71,6 @@ def local_path(requirement: PipRequirement) -> Path | None:
     if not requirement.url or not requirement.url.startswith("file://"):
         return None
     return Path(unquote(requirement.url.removeprefix("file://").partition("#")[0]))
-
-
-def versions_overlap(ranges: Sequence[SpecifierSet]) -> bool:
-    """Whether some version lies in all of these ranges."""
-    # Ranges that overlap do so at one of their bounds or just above it.
-    try:
-        bounds = [Version(each.version.removesuffix(".*")) for one in ranges for each in one]
-    except InvalidVersion:
-        return True
-    above = [Version(f"{bound.base_version}.0.0.1") for bound in bounds]
-    return any(
-        all(one.contains(candidate, prereleases=True) for one in ranges)
-        for candidate in (Version("0"), *bounds, *above)
-    )
 
 
 def _parse(text: str, base: Path) -> PipRequirement | None:

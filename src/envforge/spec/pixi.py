@@ -9,8 +9,7 @@ def read_pixi(file: TomlFile, manifest: Table, section: str) -> None:
     draft = file.draft
     workspace = file.table(manifest, "workspace") or file.table(manifest, "project")
     draft.name = draft.name or file.string(workspace, "name") or None
-    channels = workspace.get("channels", [])
-    for entry in channels if isinstance(channels, list) else [channels]:
+    for entry in file.items(workspace, "channels", object):
         channel = file.string(entry, "channel") if isinstance(entry, dict) else str(entry)
         draft.add_channel(channel, file.at("channels", channel))
 

@@ -1,4 +1,4 @@
-"""pyproject.toml: the standard tables, uv's sources, and the way to Poetry's and pixi's."""
+"""pyproject.toml's standard tables and uv's. Poetry's and pixi's go to their own readers."""
 
 import re
 import tomllib
@@ -14,8 +14,18 @@ from envforge.spec.poetry import read_poetry
 from envforge.spec.requirements_txt import Place, include, source_location
 from envforge.spec.toml_file import Table, TomlFile, all_markers
 
+_TABLE = re.compile(r"^\[(?:project|workspace|build-system|tool\.[\w.-]+)\]", re.MULTILINE)
 
-def read_toml(draft: Draft, path: Path, text: str) -> None:
+
+def read_if_toml(draft: Draft, path: Path, text: str) -> bool:
+    suffix = path.suffix.lower()
+    is_toml = suffix == ".toml" or (suffix not in (".yml", ".yaml") and bool(_TABLE.search(text)))
+    if is_toml:
+        _read_toml(draft, path, text)
+    return is_toml
+
+
+def _read_toml(draft: Draft, path: Path, text: str) -> None:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

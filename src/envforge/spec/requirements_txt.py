@@ -67,12 +67,23 @@ _KNOWN = (*_WITH_VALUE, *_UNAPPLIED_FLAGS, "--no-index", "--pre")
 
 @dataclass(frozen=True)
 class Place:
-    """Where a line stands."""
+    """The context that a line is read in."""
 
     folder: Path  # of its file: includes and wheel folders are found from here
     project: Path  # where pip would run: local requirements are found from here
     constraint: bool = False
     parents: tuple[Path, ...] = ()
+
+
+def read_as_pip(draft: Draft, path: Path, text: str) -> bool:
+    """The reader of last resort, which takes any file."""
+    folder = path.absolute().parent
+    # Files in a `requirements/` folder are run from the project above, which `-e .` then means.
+    project = folder.parent if folder.name == "requirements" else folder
+    read_requirements(draft, path, text, Place(path.parent, project))
+    if not re.search(r"^[ \t]*[^#\s]", text, re.MULTILINE):
+        draft.warn(Origin(str(path)), "the file lists nothing")
+    return True
 
 
 def read_requirements(draft: Draft, path: Path, text: str, place: Place) -> None:

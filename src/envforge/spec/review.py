@@ -3,17 +3,20 @@
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envforge.data import load_facts
+from envforge.engines.match_spec import versions_overlap
 from envforge.model.request import CondaRequirement, PipRequirement
-from envforge.spec import conda_spec, pip_spec
+from envforge.spec import pip_spec
 from envforge.spec.draft import Draft
 from envforge.spec.foreign import system_of
+from envforge.spec.hints import spec_hints
 
 _Entry = TypeVar("_Entry", CondaRequirement, PipRequirement)
 _SYSTEM_NAMES = {"win": "Windows", "osx": "macOS", "linux": "Linux"}
@@ -54,7 +57,7 @@ def _conda_contradictions(draft: Draft) -> None:
         if spec.version:
             groups[spec.name].append(spec)
     for group in groups.values():
-        if not conda_spec.versions_overlap(sorted({spec.version or "*" for spec in group})):
+        if not versions_overlap(sorted({spec.version or "*" for spec in group})):
             _report_contradiction(draft, group)
 
 
@@ -65,7 +68,7 @@ def _pip_contradictions(draft: Draft) -> None:
         if not entry.url and (parsed := Requirement(entry.text)).specifier:
             groups[entry.name, str(parsed.marker)].append((entry, parsed.specifier))
     for group in groups.values():
-        if not pip_spec.versions_overlap(list({versions for _, versions in group})):
+        if reduce(and_, (versions for _, versions in group)).is_unsatisfiable():
             _report_contradiction(draft, [entry for entry, _ in group])
 
 
@@ -80,12 +83,12 @@ def _wrong_side(draft: Draft) -> None:
     for entry in draft.pip:
         if entry.name == "pytorch":
             draft.warn(entry.origin, "pip calls PyTorch `torch`", "Rename it, or move it to conda.")
-        elif not entry.url and (hint := load_facts("spec_hints")["not_for_pip"].get(entry.name)):
+        elif not entry.url and (hint := spec_hints().not_for_pip.get(entry.name or "")):
             draft.warn(entry.origin, f"pip cannot install {entry.name}", hint)
 
 
 def _both_sides(draft: Draft) -> None:
-    pip_names = load_facts("spec_hints")["names"]
+    pip_names = spec_hints().names
     in_conda = {
         canonicalize_name(pip_names.get(spec.name, spec.name)): spec for spec in draft.conda
     }

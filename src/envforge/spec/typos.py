@@ -49,6 +49,14 @@ def tidy(text: str) -> str:
     return " ".join(text.translate(_INVISIBLE).split())
 
 
+def refuse_number(text: str) -> None:
+    """Both ecosystems allow a name such as `3`, but in a spec it is a version gone astray."""
+    if re.fullmatch(r"\d[\d.]*", text := text.strip()):
+        raise InputError(
+            f"`{text}` is a number, not a package", f"Write it after a name: `NAME=={text}`."
+        )
+
+
 def placeholder_error(text: str) -> InputError | None:
     found = _PLACEHOLDER.search(mask(text))
     if not found:

@@ -1,7 +1,7 @@
 """YAML as a tree of text with line numbers, so that `3.10` never becomes 3.1."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from envforge.errors import InputError
 MAX_DEPTH = 50
 MAX_NODES = 1_000_000  # an alias counts as all that it repeats
 
-_OPENING = (yaml.SequenceStartEvent, yaml.MappingStartEvent)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -37,10 +36,28 @@ class Mapping(NamedTuple):
 Node = Scalar | Sequence | Mapping
 
 
-class YamlError(InputError):
-    def __init__(self, reason: str, line: int | None) -> None:
-        super().__init__(f"not valid YAML: {reason}")
+class LineError(InputError):
+    """A fault at a line, from code that does not know the file's name. `located` adds it."""
+
+    def __init__(self, line: int | None, message: str, *hints: str) -> None:
+        super().__init__(message, *hints)
         self.line = line
+
+
+class YamlError(LineError):
+    def __init__(self, reason: str, line: int | None) -> None:
+        super().__init__(line, f"not valid YAML: {reason}")
+
+
+@contextmanager
+def located(path: Path, syntax_hint: str = "Mend or restore the file.") -> Iterator[None]:
+    try:
+        yield
+    except LineError as error:
+        place = f"{path}:{error.line}" if error.line else path
+        if isinstance(error, YamlError):
+            raise InputError(f"{place}: {error.message}.", syntax_hint) from error
+        raise InputError(f"{place}: {error.message}", *error.hints) from error
 
 
 def parse_documents(text: str) -> list[Node]:
@@ -65,47 +82,9 @@ def parse_documents(text: str) -> list[Node]:
 
 def load_plain(text: str, path: Path) -> Any:
     """The first document as dicts, lists and strings."""
-    with suppress(yaml.YAMLError, _NotSimple):
-        return _load_simple(text)
-    try:
+    with located(path):
         documents = parse_documents(text)
-    except YamlError as error:
-        place = f"{path}:{error.line}" if error.line else path
-        raise InputError(f"{place}: {error.message}.", "Mend or restore the file.") from error
     return _plain(documents[0]) if documents else None
-
-
-class _NotSimple(Exception):
-    """The tree reader takes over, and words the error if there is one."""
-
-
-def _load_simple(text: str) -> Any:
-    """Quicker than the tree, for what programs write: one mapping, no anchors or tags."""
-    stack: list[list[Any]] = [[]]
-    events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
-    for count, event in enumerate(events):
-        kind: object = type(event)
-        if kind is yaml.ScalarEvent and not (event.anchor or event.tag):
-            if not event.style and event.value in ("~", "null"):
-                raise _NotSimple
-            stack[-1].append(event.value)
-        elif kind in _OPENING and not (event.anchor or event.tag):
-            stack.append([])
-        elif kind is yaml.SequenceEndEvent:
-            items = stack.pop()
-            stack[-1].append(items)
-        elif kind is yaml.MappingEndEvent:
-            items = stack.pop()
-            if not all(type(key) is str for key in items[::2]):
-                raise _NotSimple
-            stack[-1].append(dict(zip(items[::2], items[1::2], strict=True)))
-        elif isinstance(event, yaml.NodeEvent):
-            raise _NotSimple
-        if len(stack) > MAX_DEPTH or count > MAX_NODES:
-            raise _NotSimple
-    if len(stack[0]) != 1 or not isinstance(stack[0][0], dict):
-        raise _NotSimple
-    return stack[0][0]
 
 
 def _plain(node: Node) -> Any:
