@@ -18,5 +18,5 @@ def test_a_conda_file_name_gives_its_parts(filename, parts):
 
 def test_tzdatas_letters_are_releases_in_order():
     versions = ["2024b", "2025a", "2025b", "2025d", "2025.1"]
-    assert sorted(reversed(versions), key=version_key) == versions
+    assert sorted(set(versions), key=version_key) == versions
     assert [version_key(text).is_prerelease for text in ("2025b", "2025b1")] == [False, True]

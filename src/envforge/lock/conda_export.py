@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from envforge.lock.listing import Choice, Listing, Pin, pythons_to_check, wrong_platform
+from envforge.lock.listing import Choice, Listing, Pin, pythons_to_check
 from envforge.lock.pinned_requirements import pins_for, pip_pins
+from envforge.lock.reader import LockText, Reader, wrong_platform
 from envforge.model.release import Release
 from envforge.model.request import CondaRequirement
 from envforge.spec import conda_txt, foreign
@@ -13,21 +14,22 @@ from envforge.spec.environment_yml import EnvironmentReader
 from envforge.spec.load import require_valid
 
 _SOURCE_BUILDS = re.compile(r"(?m)^# Then run, in this order: (.*)")
+_CONDA_LINE = re.compile(
+    r"(?m)^(?:[\w./:-]+=[^=\s]|[\w./-]+::|#\s*Name\s+Version\s+Build|#\s*\$ conda create)"
+)
 
 
-def read_conda_export(text: str, path: Path, choice: Choice) -> list[Listing]:
-    draft = Draft(choice.platform)
-    EnvironmentReader(draft, path, text).read()
-    return _listings(draft, text, path, choice)
+def _is_conda_list(source: LockText) -> bool:
+    may_be = not (source.toml or source.yaml_keys) and _CONDA_LINE.search(source.text)
+    return bool(may_be) and conda_txt.read_if_conda(Draft("linux-64"), Path(), source.text)
 
 
-def read_conda_list(text: str, path: Path, choice: Choice) -> list[Listing]:
-    draft = Draft(choice.platform)
-    conda_txt.read_if_conda(draft, path, text)
-    return _listings(draft, text, path, choice)
-
-
-def _listings(draft: Draft, text: str, path: Path, choice: Choice) -> list[Listing]:
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    text, path, draft = source.text, source.path, Draft(choice.platform)
+    if source.yaml_keys:
+        EnvironmentReader(draft, path, text).read()
+    else:
+        conda_txt.read_if_conda(draft, path, text)
     request = draft.finish()
     require_valid(request)
     export = foreign.exported_on(request.conda, draft.prefix, text)
@@ -67,3 +69,14 @@ def _pin(spec: CondaRequirement) -> Pin:
         build=spec.build if is_one_build and spec.build else "",
         channel=spec.channel,
     )
+
+
+EXPORT_READER = Reader(
+    title="`conda env export`",
+    recognises=lambda source: "dependencies" in source.yaml_keys,
+    read=_listings,
+    flags=("--python",),
+)
+LIST_READER = Reader(
+    title="`conda list`", recognises=_is_conda_list, read=_listings, flags=("--python",)
+)

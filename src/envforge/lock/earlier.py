@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from envforge.errors import InputError
-from envforge.lock.conda_lock import read_lock
+from envforge.lock.conda_lock import NewerFormat, read_lock
 from envforge.model.lock import LOCK_FILENAME, Lock
 from envforge.model.package import Package, normalize
 from envforge.model.profile import kernel_holder
@@ -32,9 +32,9 @@ def read_earlier(folder: Path, platform: str, warnings: list[str]) -> Lock | Non
         return None
     try:
         return read_lock(path, platform)
+    except NewerFormat:
+        raise  # it must not be overwritten unseen
     except InputError as error:
-        if "cannot read" in error.message:  # a later format must not be overwritten unseen
-            raise
         warnings.append(f"The earlier lock is not kept: {error.message}")
         return None
 

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file, wrong_platform
-from envforge.lock.pinned_requirements import pip_pins
+from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file
+from envforge.lock.pinned_requirements import pins_for, pip_pins
+from envforge.lock.reader import LockText, Reader, wrong_platform
 from envforge.model.release import Release
 from envforge.model.request import Origin
 from envforge.spec.draft import Draft
@@ -14,11 +15,13 @@ from envforge.spec.load import require_valid
 from envforge.spec.requirements_txt import logical_lines
 from envforge.system.credentials import mask
 
+_EXPLICIT = re.compile(r"(?mi)^[ \t]*(?:@EXPLICIT\s*$|\w+://\S+\.(?:conda|tar\.bz2)(?:#\S+)?\s*$)")
 # conda-lock keeps its pip packages in comments, and installs them from there.
 _PIP_COMMENT = re.compile(r"# pip (\S+ *(?:@|===?).*)")
 
 
-def read_explicit_list(text: str, path: Path, choice: Choice) -> list[Listing]:
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    text, path = source.text, source.path
     pins = [
         _pin(line, path, number)
         for number, line in logical_lines(text)
@@ -36,7 +39,9 @@ def read_explicit_list(text: str, path: Path, choice: Choice) -> list[Listing]:
     request = draft.finish()
     require_valid(request)
     python = next((Release.parse(pin.version) for pin in pins if pin.name == "python"), None)
-    return [Listing(python=python, pins=(*pins, *(pin for pin, _ in pip_pins(request))))]
+    return [
+        Listing(python=python, pins=(*pins, *pins_for(pip_pins(request), choice.platform, python)))
+    ]
 
 
 def _pin(line: str, path: Path, number: int) -> Pin:
@@ -57,3 +62,10 @@ def _pin(line: str, path: Path, number: int) -> Pin:
         channel=file.url.rsplit("/", 2)[0],
         files=(file,),
     )
+
+
+READER = Reader(
+    title="explicit conda lists",
+    recognises=lambda source: bool(_EXPLICIT.search(source.text)),
+    read=_listings,
+)

@@ -1,30 +1,24 @@
 """One environment as any tool's lock lists it, and what to choose where a lock holds several."""
 
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urldefrag
 
-from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from envforge.errors import InputError
-from envforge.model.package import Manager, Package
+from envforge.model.package import Manager, Package, parse_conda_filename
+from envforge.model.platform import PYTHONS, Platform
 from envforge.model.release import Release
 from envforge.model.request import Request
-
-OLDEST_PYTHON_MINOR = 7
-NEWEST_PYTHON_MINOR = 16
-
-_CONDA_FILE = re.compile(r"([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)$")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    platform: str
+    platform: Any = Platform.LINUX_64  # TRANSITIONAL: a Platform, once check stops passing ""
     python: Release | None = None
     environments: tuple[str, ...] = ()  # pixi's
     extras: tuple[str, ...] = ()  # and dependency groups
@@ -57,25 +51,6 @@ class Listing:
     warnings: tuple[str, ...] = ()
 
 
-@contextmanager
-def reporting_malformed(path: Path, kind: str, command: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        fault = f"it lacks {error}" if isinstance(error, KeyError) else "an entry is malformed"
-        raise InputError(
-            f"{path} is not a whole {kind}: {fault}.",
-            f"Restore it from version control, or write it again with `{command}`.",
-        ) from error
-
-
-def wrong_platform(path: Path, platform: str, present: Iterable[str]) -> InputError:
-    return InputError(
-        f"{path} has no packages for {platform}; it has {', '.join(present) or 'none'}.",
-        "Choose one with --platform, or lock again for this one.",
-    )
-
-
 def as_location(location: str, lock: Path) -> str:
     """A URL stays; a path is relative to the lock."""
     return location if "://" in location else (lock.parent / location).resolve().as_uri()
@@ -84,65 +59,46 @@ def as_location(location: str, lock: Path) -> str:
 def conda_file(url: str) -> Package:
     """The build that a URL names, with the hash after its `#`. Raises ValueError."""
     url, fragment = urldefrag(url)
-    match = _CONDA_FILE.search(unquote(url))
-    if not match:
+    if not (named := parse_conda_filename(unquote(url).rpartition("/")[2])):
         raise ValueError(url)
     digest = fragment.lower().removeprefix("sha256:").removeprefix("sha256=")
     return Package(
         manager="conda",
-        name=match[1].lower(),
-        version=match[2],
-        build=match[3],
+        name=named.name.lower(),
+        version=named.version,
+        build=named.build,
         url=url,
         sha256=digest if len(digest) == 64 else None,
         md5=digest if len(digest) == 32 else None,
     )
 
 
-def machine_of(platform: str) -> str:
-    return "aarch64" if platform == "linux-aarch64" else "x86_64"
+def is_wheel_for(platform: Platform, location: str) -> bool:
+    """Most of a lock's wheels are for other systems, and are dropped before they are read."""
+    return platform.wheel_glibc(location.partition("?")[0].partition("#")[0]) is not None
 
 
-def may_suit(filename: str, platform: str) -> bool:
-    """A quick sieve for wheels: most of a lock's are for other systems."""
-    tags = filename.rpartition("-")[2]
-    is_linux = "linux" in tags and "musl" not in tags and machine_of(platform) in tags
-    return is_linux or tags == "any.whl"
+def applicable(pins: Iterable[tuple[Pin, bool]]) -> tuple[Pin, ...]:
+    """The pins whose marker holds. Nothing depends on the others, which are not installed."""
+    pins = list(pins)
+    kept = [pin for pin, holds in pins if holds]
+    absent = frozenset(pin.name for pin, _ in pins) - {pin.name for pin in kept}
+    return tuple(_without(pin, absent.intersection(pin.depends or ())) for pin in kept)
 
 
 @lru_cache(maxsize=4096)
-def _marker(text: str) -> Marker:
-    return Marker(text)
-
-
-@lru_cache(maxsize=16384)
-def marker_holds(text: str, platform: str, python: Release) -> bool:
-    return _marker(text).evaluate(marker_environment(platform, python))
-
-
-def marker_environment(platform: str, python: Release) -> dict[str, str]:
-    """Markers such as `>= "3.11.4"` are read for the newest release of the series."""
-    return {
-        "implementation_name": "cpython",
-        "implementation_version": f"{python}.99",
-        "os_name": "posix",
-        "platform_machine": machine_of(platform),
-        "platform_python_implementation": "CPython",
-        "platform_release": "4.18.0",
-        "platform_system": "Linux",
-        "python_full_version": f"{python}.99",
-        "python_version": str(python),
-        "sys_platform": "linux",
-    }
+def _without(pin: Pin, names: frozenset[str]) -> Pin:
+    """Cached, since `check` looks a Pin up once by identity, whichever Pythons share it."""
+    depends = tuple(name for name in pin.depends or () if name not in names)
+    return replace(pin, depends=depends) if names else pin
 
 
 def pythons_to_check(path: Path, required: str, chosen: Release | None) -> list[Release]:
     """The chosen Python, or else each that the lock allows."""
     allowed = SpecifierSet(required)
-    known = (Release(3, minor) for minor in range(OLDEST_PYTHON_MINOR, NEWEST_PYTHON_MINOR + 1))
     pythons = [
         python
-        for python in ([chosen] if chosen else known)
+        for python in ([chosen] if chosen else PYTHONS)
         if any(allowed.contains(f"{python}.{patch}") for patch in (*range(30), 99))
     ]
     if not pythons:
@@ -151,13 +107,3 @@ def pythons_to_check(path: Path, required: str, chosen: Release | None) -> list[
             "Choose a Python in that range with --python.",
         )
     return pythons
-
-
-def require_known(path: Path, kind: str, chosen: Iterable[str], known: Iterable[str]) -> None:
-    known = sorted(known)
-    for name in chosen:
-        if name not in known:
-            raise InputError(
-                f"{path} has no {kind} called {name}.",
-                f"Choose from: {', '.join(known)}." if known else f"Leave out --{kind}.",
-            )

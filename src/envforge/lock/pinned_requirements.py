@@ -10,8 +10,10 @@ from urllib.parse import parse_qs, urldefrag
 from packaging.requirements import Requirement
 
 from envforge.errors import InputError
-from envforge.lock.listing import Choice, Listing, Pin, marker_holds, pythons_to_check
+from envforge.lock.listing import Choice, Listing, Pin, applicable, pythons_to_check
+from envforge.lock.reader import LockText, Reader
 from envforge.model.package import Package, normalize
+from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.model.request import Origin, PipRequirement, Request
 from envforge.spec.draft import Draft
@@ -27,7 +29,8 @@ _VIA_ITEM = re.compile(r"#\s{3}(\S.*)")
 MarkedPin = tuple[Pin, str | None]
 
 
-def read_pinned_requirements(text: str, path: Path, choice: Choice) -> list[Listing]:
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    text, path = source.text, source.path
     draft = Draft(choice.platform)
     read_requirements(draft, path, _HASH.sub("", text), Place(path.parent, path.absolute().parent))
     request = draft.finish()
@@ -51,18 +54,21 @@ def read_pinned_requirements(text: str, path: Path, choice: Choice) -> list[List
 
 
 def _with_hashes(request: Request, text: str, path: Path) -> Request:
-    """Hashes are nine tenths of a compiled file, so they go round the spec reader."""
+    """Hashes are nine tenths of a compiled file, so the spec reader is spared them."""
     hashes = {Origin(str(path), n): _HASH.findall(line) for n, line in logical_lines(text)}
     pip = (replace(s, hashes=(*s.hashes, *hashes.get(s.origin, ()))) for s in request.pip)
     return replace(request, pip=tuple(pip))
 
 
-def pins_for(marked: Iterable[MarkedPin], platform: str, python: Release) -> tuple[Pin, ...]:
+def pins_for(
+    marked: Iterable[MarkedPin], platform: Platform, python: Release | None
+) -> tuple[Pin, ...]:
     """One pin for each project. pip merges `torch` and `torch==2.5.1` into the latter."""
     chosen: dict[str, Pin] = {}
-    for pin, marker in marked:
-        if marker and not marker_holds(marker, platform, python):
-            continue
+    for pin in applicable(
+        (pin, not (marker and python) or platform.marker_holds(marker, python))
+        for pin, marker in marked
+    ):
         earlier = chosen.setdefault(pin.name, pin)
         versions = {earlier.version, pin.version} - {""}
         if len(versions) > 1 and len({version.partition("+")[0] for version in versions}) > 1:
@@ -137,3 +143,11 @@ def _dependencies(text: str) -> dict[str, list[str]] | None:
             for asker in filter(None, (_NAME.match(part.strip()) for part in via[1].split(","))):
                 depends.setdefault(normalize(asker[0]), []).append(current)
     return depends if is_annotated else None
+
+
+READER = Reader(
+    title="pinned requirements.txt",
+    recognises=lambda source: not (source.toml or source.yaml_keys),
+    read=_listings,
+    flags=("--python",),
+)

@@ -2,18 +2,19 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from envforge.errors import InputError
-from envforge.lock.listing import (
-    Choice,
-    Listing,
-    as_location,
-    conda_file,
+from envforge.lock.listing import Choice, Listing, as_location
+from envforge.lock.reader import (
+    LockText,
+    Reader,
     reporting_malformed,
     require_known,
     wrong_platform,
 )
-from envforge.model.package import Package, normalize
+from envforge.model.package import Package, normalize, parse_conda_filename
+from envforge.model.platform import Platform
 from envforge.model.profile import profile_of
 from envforge.model.roles import Role
 
@@ -23,7 +24,8 @@ DEFAULT_ENVIRONMENT = "default"
 Entry = dict[str, Any]
 
 
-def read_pixi_lock(document: Entry, path: Path, choice: Choice) -> list[Listing]:
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    document, path = source.yaml, source.path
     with reporting_malformed(path, "pixi.lock", "pixi lock"):
         found = _environments(document, path, choice)
         warnings = []
@@ -55,8 +57,8 @@ def _environments(
         platforms = environments[name].get("packages") or {}
         present |= dict.fromkeys(subdirs.get(platform, platform) for platform in platforms)
         found[name] = {
-            name if platform == choice.platform else f"{name} on {platform}": tuple(
-                _package(entries[_key(reference)], path) for reference in references or ()
+            name if platform == choice.platform else f"{name} on {platform}": _on(
+                choice.platform, [_package(entries[_key(one)], path) for one in references or ()]
             )
             for platform, references in platforms.items()
             if subdirs.get(platform, platform) == choice.platform
@@ -66,6 +68,12 @@ def _environments(
     if not any(found.values()):
         raise wrong_platform(path, choice.platform, present)
     return {name: platforms for name, platforms in found.items() if platforms}
+
+
+def _on(platform: Platform, packages: list[Package]) -> tuple[Package, ...]:
+    """pixi copies a wheel's requirements whole, with those for other systems and Pythons."""
+    python = next((p.version for p in packages if (p.manager, p.name) == ("conda", "python")), None)
+    return tuple(package.on(platform, python) if python else package for package in packages)
 
 
 def _default_environment(found: dict[str, dict[str, tuple[Package, ...]]], path: Path) -> str:
@@ -103,8 +111,7 @@ def _package(entry: Entry, path: Path) -> Package:
     is_conda = kind != "pypi"
     name, version, build = (entry.get(key, "") for key in ("name", "version", "build"))
     url = as_location(location.removeprefix("direct+"), path)
-    if is_conda and location.endswith((".conda", ".tar.bz2")):
-        named = conda_file(url)
+    if is_conda and (named := parse_conda_filename(unquote(location).rpartition("/")[2])):
         name, version, build = name or named.name, version or named.version, build or named.build
     elif is_conda:
         # Built from source by pixi: format 7 writes "NAME[HASH] @ LOCATION".
@@ -120,3 +127,11 @@ def _package(entry: Entry, path: Path) -> Package:
         size=int(entry["size"]) if entry.get("size") else None,
         depends=tuple(map(str, entry.get("depends" if is_conda else "requires_dist") or ())),
     )
+
+
+READER = Reader(
+    title="pixi.lock",
+    recognises=lambda source: source.has_top_key("environments", "packages"),
+    read=_listings,
+    flags=("--environment",),
+)

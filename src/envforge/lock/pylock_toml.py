@@ -13,20 +13,27 @@ from envforge.lock.listing import (
     Choice,
     Listing,
     Pin,
+    applicable,
     as_location,
-    marker_environment,
-    may_suit,
+    is_wheel_for,
     pythons_to_check,
+)
+from envforge.lock.reader import (
+    LockText,
+    Reader,
     reporting_malformed,
     require_known,
     wrong_platform,
 )
 from envforge.model.package import Package, normalize
+from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.system.network import redact
 
 
-def read_pylock(document: dict[str, Any], path: Path, choice: Choice) -> list[Listing]:
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    """Not `Pylock.select`: it takes one wheel or raises, and a check reports those that misfit."""
+    document, path = source.toml, source.path
     with reporting_malformed(path, "pylock.toml", "uv export --format pylock.toml"):
         lock = _validated(document, path, choice.platform)
         offered = {*(lock.extras or ()), *(lock.dependency_groups or ())}
@@ -37,12 +44,12 @@ def read_pylock(document: dict[str, Any], path: Path, choice: Choice) -> list[Li
 
         def holds(marker: Marker, python: Release) -> bool:
             selected = {"extras": options, "dependency_groups": groups}
-            environment = {**marker_environment(choice.platform, python), **selected}
+            environment = {**choice.platform.marker_environment(python), **selected}
             return marker.evaluate(environment, "lock_file")  # type: ignore[arg-type]
 
         pins = [(_pin(package, path), package.marker) for package in lock.packages]
         listings = [
-            Listing(python=python, pins=tuple(p for p, m in pins if not m or holds(m, python)))
+            Listing(python=python, pins=applicable((p, not m or holds(m, python)) for p, m in pins))
             for python in pythons_to_check(path, str(lock.requires_python or ""), choice.python)
             if not lock.environments or any(holds(m, python) for m in lock.environments)
         ]
@@ -60,12 +67,12 @@ def read_pylock(document: dict[str, Any], path: Path, choice: Choice) -> list[Li
     return listings
 
 
-def _validated(document: dict[str, Any], path: Path, platform: str) -> pylock.Pylock:
+def _validated(document: dict[str, Any], path: Path, platform: Platform) -> pylock.Pylock:
     packages = []
     for entry in document["packages"]:
         if wheels := entry.get("wheels"):
             # Validating every system's wheels would take most of a check's time.
-            kept = [wheel for wheel in wheels if may_suit(_location(wheel), platform)]
+            kept = [wheel for wheel in wheels if is_wheel_for(platform, _location(wheel))]
             entry = {**entry, "wheels": kept or wheels[:1]}
             # uv lists a wheel of 2.5.1+cpu under version 2.5.1, which the validator refuses.
             entry.pop("version", None)
@@ -80,7 +87,7 @@ def _validated(document: dict[str, Any], path: Path, platform: str) -> pylock.Py
 
 
 def _location(file: dict[str, Any]) -> str:
-    return str(file.get("name") or file.get("url") or file["path"]).partition("?")[0]
+    return str(file.get("name") or file.get("url") or file["path"])
 
 
 def _pin(package: pylock.Package, path: Path) -> Pin:
@@ -92,7 +99,7 @@ def _pin(package: pylock.Package, path: Path) -> Pin:
         text=f"{package.name}=={files[0].version}",
         version=files[0].version,
         files=files,
-        depends=None if depends is None else tuple(str(entry["name"]) for entry in depends),
+        depends=None if depends is None else tuple(normalize(entry["name"]) for entry in depends),
     )
 
 
@@ -111,3 +118,11 @@ def _files(package: pylock.Package, path: Path) -> Iterator[Package]:
             yield Package(
                 manager="pip", name=name, version=version, url=url, sha256=sha256, size=file.size
             )
+
+
+READER = Reader(
+    title="pylock.toml",
+    recognises=lambda source: "lock-version" in source.toml,
+    read=_listings,
+    flags=("--extra", "--python"),
+)

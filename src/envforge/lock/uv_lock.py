@@ -8,14 +8,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from envforge.errors import InputError
-from envforge.lock.listing import (
-    Choice,
-    Listing,
-    Pin,
-    as_location,
-    marker_holds,
-    may_suit,
-    pythons_to_check,
+from envforge.lock.listing import Choice, Listing, Pin, as_location, is_wheel_for, pythons_to_check
+from envforge.lock.reader import (
+    LockText,
+    Reader,
     reporting_malformed,
     require_known,
     wrong_platform,
@@ -31,7 +27,13 @@ _TRUTH = {True: "os_name == 'posix'", False: "os_name != 'posix'"}
 _OPTIONS = {"extra": "optional-dependencies", "group": "dev-dependencies"}
 
 
-def read_uv_lock(document: Entry, path: Path, choice: Choice) -> list[Listing]:
+def _recognises(source: LockText) -> bool:
+    keys = source.toml.keys()
+    return "version" in keys and not keys.isdisjoint(("package", "requires-python"))
+
+
+def _listings(source: LockText, choice: Choice) -> list[Listing]:
+    document, path = source.toml, source.path
     with reporting_malformed(path, "uv.lock", "uv lock"):
         if str(document["version"]) != "1":
             raise InputError(
@@ -46,7 +48,7 @@ def read_uv_lock(document: Entry, path: Path, choice: Choice) -> list[Listing]:
         pythons = [
             python
             for python in pythons_to_check(path, document.get("requires-python", ""), python)
-            if not supported or any(marker_holds(m, choice.platform, python) for m in supported)
+            if not supported or any(choice.platform.marker_holds(m, python) for m in supported)
         ]
         if not pythons:
             raise wrong_platform(path, choice.platform, supported or ())
@@ -159,7 +161,7 @@ class _Graph:
     def _holds(self, marker: str, python: Release) -> bool:
         """`extra` stands for several values at once here, which PEP 508 cannot express."""
         plain = _EXTRA_TEST.sub(lambda m: _TRUTH[(m[2] in self._active) == (m[1] == "==")], marker)
-        return marker_holds(plain, self._platform, python)
+        return self._platform.marker_holds(plain, python)
 
     def _pin(self, entry: Entry, depends: tuple[str, ...]) -> Pin:
         if (id(entry), depends) not in self._pins:
@@ -179,7 +181,9 @@ class _Graph:
         wheels = [
             wheel
             for wheel in entry.get("wheels", ())
-            if may_suit(wheel.get("url") or wheel.get("path") or wheel["filename"], self._platform)
+            if is_wheel_for(
+                self._platform, wheel.get("url") or wheel.get("path") or wheel["filename"]
+            )
         ]
         others = [entry["sdist"]] if "sdist" in entry else []
         if kind in ("git", "directory", "editable"):
@@ -198,3 +202,8 @@ class _Graph:
                 sha256=digest if algorithm == "sha256" else None,
                 size=file.get("size"),
             )
+
+
+READER = Reader(
+    title="uv.lock", recognises=_recognises, read=_listings, flags=("--extra", "--python")
+)

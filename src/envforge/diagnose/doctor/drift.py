@@ -6,12 +6,12 @@ from pathlib import Path
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.errors import InputError
 from envforge.lock.conda_lock import read_lock
+from envforge.lock.location import lock_path
 from envforge.matrix.installed import Prefix
 from envforge.model.lock import LOCK_FILENAME, Lock
 from envforge.model.package import Package, normalize, version_key
 
 _KEPT_LOCK = Path("conda-meta", "envforge", LOCK_FILENAME)
-_NEARBY_LOCK = Path("locks", LOCK_FILENAME)
 # The share of a nearby lock's exact builds that shows it to be this environment's.
 _EVIDENT_SHARE = 0.8
 _VENV_SEEDS = ("pip", "setuptools", "wheel")
@@ -70,14 +70,14 @@ def _own_lock(prefix: Prefix) -> tuple[Path, Lock] | None:
     if (kept := prefix.path / _KEPT_LOCK).is_file():
         return kept, read_lock(kept)
     try:
-        lock = read_lock(_NEARBY_LOCK)
+        lock = read_lock(nearby := lock_path())
     except InputError:
         return None
     present = {_key(one.package): one.package for one in prefix.installed}
     same = sum(_key(p) in present and _is_same(present[_key(p)], p) for p in lock.packages)
     # Measured against the larger side: a small lock's packages are in most environments.
     is_evident = same and same >= _EVIDENT_SHARE * max(len(lock.packages), len(present))
-    return (_NEARBY_LOCK, lock) if is_evident else None
+    return (nearby, lock) if is_evident else None
 
 
 def _key(package: Package) -> tuple[str, str]:
