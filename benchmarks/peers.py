@@ -105,9 +105,7 @@ def main() -> None:
         tools = [ours, pixi(folders[1], names), conda_lock(folders[2], names)]
         cold = [replace(tool, removes=[*tool.removes, "cache", ".pixi"]) for tool in tools]
         print_table("Empty caches", medians(cold, options.cold_rounds))
-        variables = {**ours.variables, "ENVFORGE_LIST_MAX_AGE": "0"}
-        asking = replace(ours, name="envforge, ENVFORGE_LIST_MAX_AGE=0", variables=variables)
-        print_table("Warm caches", medians([*tools, asking], options.rounds))
+        print_table("Warm caches", medians(tools, options.rounds))
         own_runs(ours, options.rounds)
 
 

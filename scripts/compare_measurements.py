@@ -18,6 +18,7 @@ from envforge.errors import EnvforgeError
 from envforge.matrix.measure import measure
 from envforge.matrix.measurement import Measurement
 from envforge.model.package import Package
+from envforge.model.platform import Platform
 from envforge.model.sources import Sources
 from envforge.sources.indexes import PipIndexes
 
@@ -31,7 +32,7 @@ def locate(row: Row, index_url: str | None) -> Package | None:
         builds = PipIndexes(Sources(index_url=index_url)).builds(row["name"])
     else:
         channels = CondaChannels(
-            Sources(channels=(row["source"],)), row.get("platform", "linux-64")
+            Sources(channels=(row["source"],)), Platform(row.get("platform", "linux-64"))
         )
         builds = channels.builds(row["name"])
     return next((build for build in builds if build.sha256 == row["sha256"]), None)

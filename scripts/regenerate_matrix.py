@@ -12,6 +12,7 @@ from collections import defaultdict
 from envforge.matrix.measurer import Measurer
 from envforge.matrix.store import BUNDLED_DIR, Matrix, read_builds, write_builds
 from envforge.model.package import Package, normalize
+from envforge.model.platform import Platform
 from envforge.model.roles import Role, role_of
 from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.sources.catalogue import tracked_builds
@@ -32,7 +33,7 @@ def main() -> int:
 
     by_name = defaultdict(list)
     sources = Sources(channels=(DEFAULT_CHANNEL,))
-    for build in tracked_builds(sources, ["linux-64", "linux-aarch64"]):
+    for build in tracked_builds(sources, list(Platform)):
         by_name[normalize(build.name)].append(build)
 
     os.environ["ENVFORGE_NO_BUNDLED_MATRIX"] = "1"

@@ -9,10 +9,10 @@ import zipfile
 import pytest
 import zstandard
 
-from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measure import measure
 from envforge.model.package import Package
 from envforge.sources import archive
+from envforge.sources.archive import CorruptBinary
 from support import fatbins
 from support.registry import Channel, Index
 

@@ -2,12 +2,13 @@ import json
 
 import pytest
 
-from envforge.data import load_facts
 from envforge.hardware.gpus import find_gpu
+from envforge.matrix.siblings import siblings
 from envforge.matrix.store import BUNDLED_DIR, Matrix, read_builds
 from envforge.model.archs import best_arch
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of
+from envforge.sources.catalogue import tracked_packages
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED_DIR.glob("*.json")), ids=lambda path: path.stem)
@@ -91,7 +92,7 @@ def test_a_build_whose_hash_may_hide_another_cuda_is_no_sibling(stem, depends, h
         manager="conda", name=name, version=version, build=build, url=url, depends=tuple(depends)
     )
     assert any(row.version == version for row in Matrix().builds(name))
-    assert bool(Matrix().siblings(package)) == has_sibling
+    assert bool(siblings(package, Matrix().bundled(name))) == has_sibling
 
 
 def test_a_torch_states_a_cuda_only_if_it_has_kernels():
@@ -99,7 +100,7 @@ def test_a_torch_states_a_cuda_only_if_it_has_kernels():
 
 
 def test_every_tracked_wheel_is_bundled_with_its_cuda():
-    for name in load_facts("tracked")["pip"]:
+    for name in tracked_packages().pip:
         builds = [build for build in Matrix().builds(name) if build.has_kernels]
         assert builds, name
         assert all(build.cuda for build in builds), name

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envforge.matrix import fatbin
-from envforge.matrix.fatbin import Container, CorruptBinary, read_containers
+from envforge.matrix.fatbin import Container, read_containers
 from envforge.model.archs import Arch
+from envforge.sources.archive import CorruptBinary
 from support.fatbins import MAGIC, container, entry
 from support.tools import require_tool
 

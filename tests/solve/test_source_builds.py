@@ -123,7 +123,7 @@ def test_a_users_recipe_names_its_source_and_its_torch(world):
 def test_only_spelt_out_requirements_count_as_certain(tmp_path, arguments, requires):
     (tmp_path / "setup.py").write_text(f"needs = ['a']\nneeds += ['b']\nsetup({arguments})")
     source = Package(manager="pip", name="plain", version="1", url=tmp_path.as_uri())
-    assert read_source(source)["certain_requires"] == requires
+    assert read_source(source).certain_requires == (None if requires is None else (*requires,))
 
 
 def test_a_plain_source_release_is_locked_unrun_and_needs_no_script(world, ran):

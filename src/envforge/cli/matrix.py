@@ -187,6 +187,7 @@ def update(
     from envforge.commands.matrix_show import family_of
     from envforge.commands.matrix_update import update_matrix, with_aliases
     from envforge.hardware.description import parse_description
+    from envforge.model.platform import Platform
     from envforge.model.request import Request
     from envforge.model.sources import Sources, combine, parse_cutoff
     from envforge.sources.catalogue import tracked_builds
@@ -202,7 +203,7 @@ def update(
         offline=offline,
     )
     only = parse_description(platform=platform).platform
-    platforms = [only] if only else ["linux-64", "linux-aarch64"]
+    platforms = [Platform(only)] if only else list(Platform)
     builds = tracked_builds(combine(flags, Request())[0], platforms, with_aliases(names or ()))
     found = {family_of(build.name) for build in builds}
     if absent := [name for name in names or () if family_of(name) not in found]:

@@ -46,7 +46,7 @@ def update_matrix(
     )
     todo = [] if dry_run else missing
     measurer.measure_all(todo)
-    failures = {build.filename: why for build in todo if (why := measurer.failure(build))}
+    failures = {b.filename: why.detail for b in todo if (why := measurer.failure(b))}
     return Update(
         listed=len(builds),
         missing=missing,

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain
@@ -25,12 +25,12 @@ from rattler import (
 )
 from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
 
-from envforge.data import load_facts
 from envforge.engines.conda_client import client_for
-from envforge.engines.deadend import DeadEnd
-from envforge.engines.list_reuse import reusable_channels
+from envforge.engines.failures import VersionConflict, excerpt, names_in
 from envforge.errors import InputError, OutsideError
-from envforge.model.package import Package, requirement_name
+from envforge.model.addresses import addresses
+from envforge.model.package import Package, normalize, requirement_name
+from envforge.model.platform import Platform, VirtualPackage
 from envforge.model.sources import Sources
 from envforge.model.target import Target
 from envforge.system import network
@@ -40,9 +40,7 @@ from envforge.system.site_settings import channel_addresses, export_network_sett
 
 # An excluded build keeps its place in its channel, so that the solver cannot fall through to a
 # channel of lower priority, and gains this dependency, which nothing provides.
-UNFIT_MARKER = "__a_build_that_runs_on_the_target"
-
-VirtualPackage = tuple[str, str, str]  # name, version, build
+_UNFIT_MARKER = "__a_build_that_runs_on_the_target"
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,9 @@ class _RecordSource:
 
 
 def channel_urls(channel: str) -> list[str]:
-    addresses = channel_addresses(channel) or load_facts("sources")["channel_groups"].get(channel)
+    members = channel_addresses(channel) or addresses().channel_groups.get(channel)
     try:
-        named = (set_login_aside(expand_variables(url)) for url in addresses or [channel])
+        named = (set_login_aside(expand_variables(url)) for url in members or [channel])
         return [Channel(address).base_url.rstrip("/") for address in named]
     except InvalidChannelError as error:
         raise InputError(
@@ -83,20 +81,15 @@ def channel_urls(channel: str) -> list[str]:
 class CondaChannels:
     """The records of some channels for one platform, loaded as they are needed."""
 
-    def __init__(self, sources: Sources, platform: str, *, refresh: bool = False) -> None:
+    def __init__(self, sources: Sources, platform: Platform) -> None:
         self._sources = sources
         self._platform = platform
         self._subdirs = [Subdir(platform), Subdir("noarch")]
         urls = (url for channel in sources.channels for url in channel_urls(channel))
         self._urls = list({_bare(url): url for url in urls}.values())
         export_network_settings()
-        folder, subdirs = cache_dir("repodata"), (platform, "noarch")
-        reused = [] if refresh else reusable_channels(folder, self._urls, subdirs)
         self._gateway = Gateway(
-            cache_dir=folder,
-            per_channel_config={
-                f"{url}/": SourceConfig(cache_action="force-cache-only") for url in reused
-            },
+            cache_dir=cache_dir("repodata"),
             default_config=SourceConfig(
                 cache_action="force-cache-only" if sources.offline else "cache-or-fetch"
             ),
@@ -110,10 +103,10 @@ class CondaChannels:
         self._patched: dict[Package, tuple[Patch, list[str]]] = {}
         self._expanded: set[str] = set()
         self._ahead: Future[None] | None = None
-        self._solved: dict[object, list[Package] | DeadEnd] = {}
+        self._solved: dict[object, list[Package] | VersionConflict] = {}
 
     def start_loading(self, names: Iterable[str]) -> None:
-        """rattler fetches and parses on its own threads, while Python gets on with starting up."""
+        """Load in the background: rattler has its own threads, so Python can go on starting up."""
         ahead: Future[None] = Future()
 
         def work() -> None:
@@ -153,7 +146,7 @@ class CondaChannels:
             self._expanded.update(wanted)
 
     def load_specs(self, specs: Iterable[str]) -> None:
-        self.load({_spec_name(spec) for spec in specs} - {UNFIT_MARKER})
+        self.load({_spec_name(spec) for spec in specs} - {_UNFIT_MARKER})
 
     def loaded_names(self) -> list[str]:
         return [name for name, records in self._records.items() if records]
@@ -188,19 +181,25 @@ class CondaChannels:
         specs: Sequence[str],
         constraints: Sequence[str],
         target: Target,
+        *,
         patches: Mapping[Package, Patch],
+        excluded: Collection[Package] = (),
         preferred: Sequence[Package] = (),
     ) -> list[Package]:
-        """Explanations, repairs and other targets ask the same questions many times."""
+        """Raises VersionConflict. `preferred` builds are kept where they still fit.
+
+        Answers are remembered: explanations, repairs and other targets repeat many questions.
+        """
+        patches = {**patches, **dict.fromkeys(excluded, Patch(depends=(_UNFIT_MARKER,)))}
         machine = _virtual_packages(target)
         key = (*map(tuple, (specs, constraints, machine, preferred)), frozenset(patches.items()))
         if key not in self._solved:
             try:
                 self._solved[key] = self._solve(specs, constraints, machine, patches, preferred)
-            except DeadEnd as dead_end:
-                self._solved[key] = dead_end
+            except VersionConflict as conflict:
+                self._solved[key] = conflict
         outcome = self._solved[key]
-        if isinstance(outcome, DeadEnd):
+        if isinstance(outcome, VersionConflict):
             raise outcome
         return outcome
 
@@ -239,13 +238,19 @@ class CondaChannels:
         try:
             records = asyncio.run(task)
         except SolverError as error:
-            raise DeadEnd("conda", network.redact(str(error))) from error
+            raise self._conflict(network.redact(str(error))) from error
         return sorted(map(self._package, records), key=lambda package: package.name)
+
+    def _conflict(self, text: str) -> VersionConflict:
+        names = names_in(text) & set(map(normalize, self._records))
+        text = text.removeprefix("Cannot solve the request because of: ")
+        text = text.replace(f"{_UNFIT_MARKER} *", "a build that runs on the target")
+        return VersionConflict("conda", excerpt(text), names - {normalize(_UNFIT_MARKER)})
 
     def _records_of(
         self, packages: Iterable[Package], patches: Mapping[Package, Patch]
     ) -> list[RepoDataRecord]:
-        """The solver takes a locked record unchecked, so only the channels' own, if fit, go in."""
+        """The channels' records of these builds, less excluded ones, which rattler would keep."""
         found = []
         for package in packages:
             records = self._records.get(package.name, [])
@@ -255,7 +260,7 @@ class CondaChannels:
                 if r.file_name == package.filename and r.channel == records[0].channel
             )
             record = next(filter(self._is_old_enough, same), None)
-            if record and UNFIT_MARKER not in patches.get(self._package(record), Patch()).depends:
+            if record and _UNFIT_MARKER not in patches.get(self._package(record), Patch()).depends:
                 found.append(record)
         return found
 
@@ -341,17 +346,9 @@ def _bare(url: str) -> str:
 
 
 def _virtual_packages(target: Target) -> list[VirtualPackage]:
-    machine = "aarch64" if target.platform == "linux-aarch64" else "x86_64"
-    # The oldest kernel that is sold with glibc 2.28 (RHEL 8) and with 2.17 (RHEL 7).
-    kernel = "4.18" if target.glibc >= (2, 28) else "3.10"
-    found = [
-        ("__unix", "0", "0"),
-        ("__linux", kernel, "0"),
-        ("__glibc", str(target.glibc), "0"),
-        ("__archspec", "1", machine),
-    ]
+    found = target.platform.virtual_packages(target.glibc)
     if target.cuda:
-        found.append(("__cuda", str(target.cuda), "0"))
+        found.append(VirtualPackage("__cuda", str(target.cuda)))
     if target.gpus:
-        found.append(("__cuda_arch", str(min(gpu.capability for gpu in target.gpus)), "0"))
+        found.append(VirtualPackage("__cuda_arch", str(min(gpu.capability for gpu in target.gpus))))
     return found

@@ -11,22 +11,22 @@ import tempfile
 import tomllib
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from packaging import tags
 from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
-from envforge.engines.deadend import DeadEnd
-from envforge.errors import InputError, OutsideError
+from envforge.engines.failures import MissingExtra, NeedsBuild, NoUsableFile, Unsolvable, Yanked
+from envforge.engines.uv_messages import DamagedCache, read_failure, read_warnings
+from envforge.errors import InputError
 from envforge.model.package import Package, normalize
 from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
-from envforge.sources.indexes import package_at
 from envforge.system import network
 from envforge.system.cache import cache_dir
 from envforge.system.files import replace_files
@@ -37,10 +37,8 @@ from envforge.system.site_settings import export_network_settings
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 _BUILD_BACKENDS = ("setuptools", "scikit-build-core", "meson-python", "hatchling", "pdm-backend")
 _KEPT_SETTINGS = ("UV_HTTP_", "UV_INDEX_", "UV_KEYRING_PROVIDER", "UV_INSECURE_HOST")
-_OUTAGE = re.compile(
-    r"Failed to (fetch|download|read)|Request failed|error sending request|network was disabled"
-    r"|Git operation failed|could not be queried|os error|Network connectivity is disabled"
-    r"|Failed to unzip|Hash mismatch|Failed to (deserialize|initialize cache|write to)"
+_UNNAMED = re.compile(
+    r"(?:-e )?(?P<place>(?:/|[\w+]+://)[^\s\[]+)(?P<extras>\[.*?\])?(?P<marker>.*)"
 )
 
 
@@ -66,22 +64,50 @@ class PipTask:
     hashes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The requirements of source releases whose setup.py must not be run, by name and version.
     declared: Mapping[tuple[str, str | None], Sequence[str]] = field(default_factory=dict)
+    # The projects behind bare URLs and paths, which uv would build just to learn their names.
+    names: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class PipAnswer:
-    packages: list[Package]
-    stubs_lacking_extras: frozenset[str]
-    warnings: list[str]
+    packages: list[Package]  # without the stubs
+    warnings: Sequence[MissingExtra | Yanked] = ()
+
+
+class Uv:
+    """uv, resolving from one set of sources."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._answers: dict[str, PipAnswer | Unsolvable] = {}
+
+    def compile(self, task: PipTask, target: Target) -> PipAnswer:
+        """Raises Unsolvable.
+
+        Answers are remembered: explanations, repairs and other targets repeat many questions.
+        """
+        key = repr((task, target.platform, target.glibc))
+        if key not in self._answers:
+            if task.may_build:  # what it builds may be what an earlier task lacked
+                known = self._answers.items()
+                self._answers = {k: a for k, a in known if not isinstance(a, NeedsBuild)}
+            try:
+                self._answers[key] = compile_requirements(task, self._sources, target)
+            except Unsolvable as failure:
+                self._answers[key] = failure
+        answer = self._answers[key]
+        if isinstance(answer, Unsolvable):
+            raise answer
+        return answer
 
 
 def compile_requirements(task: PipTask, sources: Sources, target: Target) -> PipAnswer:
+    task = replace(task, requirements=[_with_name(line, task.names) for line in task.requirements])
     try:
         return _compile(task, sources, target)
-    except OutsideError as error:
-        if sources.offline or "Failed to deserialize" not in error.message:
+    except DamagedCache:
+        if sources.offline:
             raise
-    # uv mends most of a damaged cache itself, but not what it keeps about local files.
     clean = [find_uv_bin(), "cache", "clean", "--no-config"]
     subprocess.run(clean, env=uv_environment(), capture_output=True, check=False)
     return _compile(task, sources, target)
@@ -109,26 +135,30 @@ def _compile(task: PipTask, sources: Sources, target: Target) -> PipAnswer:
         pylock = (folder / "pylock.toml").read_text(encoding="utf-8")
     messages = _tidy(done.stderr, task)
     if done.returncode:
-        raise _failure(messages, done.returncode)
+        raise read_failure(messages, done.returncode, _unnamed_urls(task))
     stubbed = {stub.name for stub in task.stubs}
-    ranks = _tag_ranks(Release.parse(task.python), target)
     entries = [e for e in tomllib.loads(pylock).get("packages", ()) if e["name"] not in stubbed]
-    warnings = re.findall(r"(?m)^warning: (.*(?:does not have an extra|is yanked).*)", messages)
-    lacking = {name for name, _ in filter(None, map(lacking_extra, warnings))}
-    packages = [
-        _package(entry, ranks, task.hashes.get(entry["name"], ()), folder) for entry in entries
-    ]
-    return PipAnswer(packages, frozenset(lacking & stubbed), warnings)
+    packages = [_package(entry, task, target, folder) for entry in entries]
+    return PipAnswer(packages, list(read_warnings(messages)))
 
 
-def lacking_extra(warning: str) -> tuple[str, str] | None:
-    """The project and the extra, if this warning says that the one lacks the other."""
-    found = re.search(r"`([\w.-]+)[^`]*` does not have an extra named `([^`]+)`", warning)
-    return (normalize(found[1]), found[2]) if found else None
+def _unnamed_urls(task: PipTask) -> list[str]:
+    return [_url(found) for line in task.requirements if (found := _UNNAMED.match(line))]
+
+
+def _url(unnamed: re.Match[str]) -> str:
+    return re.sub(r"^/", "file:///", unnamed["place"])
+
+
+def _with_name(line: str, names: Mapping[str, str]) -> str:
+    found = _UNNAMED.match(line)
+    if not (found and (name := names.get(_url(found)))):
+        return line
+    return f"{name}{found['extras'] or ''} @ {_url(found)}{found['marker']}"
 
 
 def uv_environment() -> dict[str, str]:
-    """Without uv's own variables, which would change the answer behind the user's back."""
+    """The variables to run uv with, less those of its own that would change its answer."""
     export_network_settings()
     kept = {
         name: value
@@ -159,7 +189,7 @@ def _arguments(task: PipTask, sources: Sources, target: Target) -> list[str]:
     arguments += [] if task.may_build else ["--build-constraints=backends.txt"]
     arguments += [f"--python={sys.executable}", "--no-python-downloads"]
     arguments += [f"--python-version={task.python}"]
-    arguments += [f"--python-platform={_machine(target)}-manylinux_2_{minor}"]
+    arguments += [f"--python-platform={target.platform.machine}-manylinux_2_{minor}"]
     # Spec files are written for pip, which takes the best version across all indexes.
     arguments += ["--index-strategy=unsafe-best-match", *task.options]
     arguments += ["--offline"] * sources.offline + ["--no-index"] * sources.no_index
@@ -169,7 +199,7 @@ def _arguments(task: PipTask, sources: Sources, target: Target) -> list[str]:
 
 
 def _settings(task: PipTask, sources: Sources, folder: Path) -> str:
-    """In a file, because an index's password would show in the process list."""
+    """The text of uv.toml. As an argument, an index's password would show in the process list."""
     find_links = list(sources.find_links)
     if task.offered:
         (folder / "offered.html").write_text(_links_page(task.offered), encoding="utf-8")
@@ -186,7 +216,7 @@ def _settings(task: PipTask, sources: Sources, folder: Path) -> str:
 
 
 def _preferences(packages: Sequence[Package]) -> str:
-    """uv prefers what its output file already holds."""
+    """A pylock.toml of these versions: uv prefers what its output file already holds."""
     lines = ['lock-version = "1.0"', 'created-by = "envforge"']
     for package in packages:
         lines += ["[[packages]]", f"name = {_toml(package.name)}"]
@@ -201,10 +231,6 @@ def _toml(value: str | Sequence[str]) -> str:
 def _links_page(packages: Sequence[Package]) -> str:
     links = ((p.url + (f"#sha256={p.sha256}" if p.sha256 else ""), p.filename) for p in packages)
     return "".join(f'<a href="{escape(url)}">{escape(name)}</a>\n' for url, name in links)
-
-
-def _machine(target: Target) -> str:
-    return "aarch64" if target.platform == "linux-aarch64" else "x86_64"
 
 
 def _stub_wheel(stub: Stub) -> Path:
@@ -240,44 +266,7 @@ def _tidy(stderr: str, task: PipTask) -> str:
     return text
 
 
-def _failure(messages: str, exit_code: int) -> Exception:
-    detail = messages[max(messages.find("error:"), 0) :].strip()
-    is_build_failure = re.search(r"build backend returned an error|you require \S+<0\b", detail)
-    if not is_build_failure and (_OUTAGE.search(detail) or exit_code not in (1, 2)):
-        return OutsideError(
-            "Cannot read a pip source: " + re.sub(r"\s+", " ", detail.removeprefix("error: ")),
-            "Check the address, your network and proxy; --offline needs an earlier run's cache.",
-            "To ignore the indexes that a file names: --override-indexes.",
-        )
-    return DeadEnd("pip", detail)
-
-
-def projects_not_found(dead_end: DeadEnd) -> list[str]:
-    return re.findall(
-        r"([\w.-]+)(?:\[\S*\])? was not found in the package registry", dead_end.detail
-    )
-
-
-def _tag_ranks(python: Release, target: Target) -> dict[tags.Tag, int]:
-    machine = _machine(target)
-    aliases = {17: ["manylinux2014"], 12: ["manylinux2010"], 5: ["manylinux1"]}
-    platforms = [
-        f"{family}_{machine}"
-        for minor in range(target.glibc.minor, 4, -1)
-        for family in (f"manylinux_2_{minor}", *aliases.get(minor, ()))
-    ] + [f"linux_{machine}"]
-    interpreter = f"cp{python.major}{python.minor}"
-    abi = interpreter + "m" * (python < (3, 8))
-    ordered = [
-        *tags.cpython_tags(python, [abi], platforms),
-        *tags.compatible_tags(python, interpreter, platforms),
-    ]
-    return {tag: -rank for rank, tag in enumerate(ordered)}
-
-
-def _package(
-    entry: dict[str, Any], ranks: dict[tags.Tag, int], hashes: Sequence[str], folder: Path
-) -> Package:
+def _package(entry: dict[str, Any], task: PipTask, target: Target, folder: Path) -> Package:
     name, version = normalize(entry["name"]), entry.get("version", "0")
     if vcs := entry.get("vcs"):
         url = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{_subdirectory(vcs)}"
@@ -288,12 +277,19 @@ def _package(
 
     files = [*entry.get("wheels", ()), *filter(None, [entry.get("sdist"), entry.get("archive")])]
     packages = [_file(name, version, file, folder) for file in files]
-    usable = [p for p in packages if not p.is_wheel or _rank(p, ranks) is not None]
+    python, hashes = Release.parse(task.python), task.hashes.get(name)
+    ranks = {p: target.platform.wheel_rank(p.filename, python, target.glibc) for p in packages}
+    usable = [p for p in packages if not p.is_wheel or ranks[p] is not None]
     allowed = [p for p in usable if not hashes or f"sha256:{p.sha256}" in hashes]
     if not allowed:
         fault = "has a hash that the spec lists" if usable else "fits the target"
-        raise DeadEnd("pip", f"No file of {name} {version} {fault}.")
-    return max(allowed, key=lambda p: (p.is_wheel, _rank(p, ranks) or ()))
+        raise NoUsableFile("pip", f"No file of {name} {version} {fault}.", frozenset([name]))
+
+    def merit(wheel: Package) -> tuple[object, ...]:
+        _, version, build, _ = parse_wheel_filename(wheel.filename)
+        return version, ranks[wheel], build
+
+    return max((file for file in allowed if file.is_wheel), key=merit, default=allowed[0])
 
 
 def _file_url(path: str, folder: Path) -> str:
@@ -302,11 +298,12 @@ def _file_url(path: str, folder: Path) -> str:
 
 def _file(name: str, version: str, file: dict[str, Any], folder: Path) -> Package:
     url = file.get("url") or _file_url(file["path"], folder)
-    named = package_at(url) if url.endswith(".whl") else None
+    if url.endswith(".whl"):  # an entry for 2.9.0 may list the wheels of 2.9.0+cu126
+        version = str(parse_wheel_filename(unquote(url.rpartition("/")[2]))[1])
     return Package(
         manager="pip",
         name=name,
-        version=named.version if named else version,
+        version=version,
         url=url + _subdirectory(file),
         sha256=file.get("hashes", {}).get("sha256"),
         size=file.get("size"),
@@ -315,11 +312,3 @@ def _file(name: str, version: str, file: dict[str, Any], folder: Path) -> Packag
 
 def _subdirectory(location: dict[str, Any]) -> str:
     return f"#subdirectory={location['subdirectory']}" if "subdirectory" in location else ""
-
-
-def _rank(wheel: Package, ranks: dict[tags.Tag, int]) -> tuple[object, ...] | None:
-    if not wheel.is_wheel:
-        return None
-    _, version, build, wheel_tags = parse_wheel_filename(wheel.filename)
-    best = max((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
-    return None if best is None else (version, best, build)

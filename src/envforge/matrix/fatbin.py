@@ -8,9 +8,9 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from envforge.errors import InputError
 from envforge.model.archs import Arch
 from envforge.model.release import Capability
+from envforge.sources.archive import CorruptBinary as CorruptBinary  # TRANSITIONAL re-export
 
 MAGIC = bytes.fromhex("50ED55BA01001000")
 _CONTAINER = struct.Struct("<8xQ")  # magic, size of the entries
@@ -21,10 +21,6 @@ _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}
 _MAX_HEADER = 1 << 16
 _CHUNK = 1 << 20
 MAX_HEADERS = 500_000  # in one file; it bounds the time and memory that a made-up one can take
-
-
-class CorruptBinary(InputError):
-    """A package or a library in it is cut short or damaged."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from email.parser import HeaderParser
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from envforge.matrix.measurement import Measurement
 from envforge.matrix.scan import is_binary
 from envforge.model.package import Package, normalize
 from envforge.sources.archive import Member, file_member
+from envforge.sources.metadata import parse_metadata, wheel_tag
 
 UNKNOWN_VERSION = "unversioned"
 
@@ -221,14 +221,11 @@ def _with_replacement(record: _CondaRecord, from_pip: dict[str, Package]) -> Ins
 
 def _distribution(folder: Path) -> Installed:
     text = _text(folder / "METADATA") or _text(folder / "PKG-INFO") or _text(folder)
-    headers = HeaderParser().parsestr(text.partition("\n\n")[0])
-    if not (headers["Name"] and headers["Version"]):
+    name, version, depends = parse_metadata(text)
+    if not (name and version):
         raise ValueError(f"{folder} names no package")
-    name, version = normalize(headers["Name"].strip()), headers["Version"].strip()
     files = _distribution_files(folder, name)
-    tag = re.search(r"(?m)^Tag: *(\S+)", _text(folder / "WHEEL"))
-    package = _pip_package(folder.parent, name, version, tag[1] if tag else None, files)
-    depends = tuple(headers.get_all("Requires-Dist", ()))
+    package = _pip_package(folder.parent, name, version, wheel_tag(_text(folder / "WHEEL")), files)
     return Installed(replace(package, depends=depends), folder.parent, files)
 
 

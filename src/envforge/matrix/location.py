@@ -1,15 +1,12 @@
 """Measuring what a path or a URL holds: a package, a library, a folder or an environment."""
 
-import hashlib
 import io
-import json
 import os
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from email.parser import HeaderParser
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote, urldefrag
@@ -17,12 +14,15 @@ from urllib.parse import quote, urldefrag
 from envforge.errors import InputError
 from envforge.matrix.fatbin import MAGIC
 from envforge.matrix.installed import measure_installed, read_prefix
-from envforge.matrix.measure import Reading, measure_open, open_package
+from envforge.matrix.measure import Reading, measure_open
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.scan import BINARY_STARTS, is_binary
-from envforge.matrix.store import Matrix, build_of
-from envforge.model.package import Package, normalize
+from envforge.matrix.siblings import build_of
+from envforge.matrix.store import Matrix
+from envforge.model.package import Package
 from envforge.sources.archive import Member, conda_members, file_member, wheel_members
+from envforge.sources.metadata import dist_info_text, index_json, wheel_metadata, wheel_tag
+from envforge.sources.package_file import open_package, with_checked_hash
 from envforge.system.download import ByteCounter
 from envforge.system.network import local_path, redact
 
@@ -65,8 +65,7 @@ def measure_location(
             raise InputError(f"{unnamed.filename} is not a package or a library.", _KINDS)
         package = _identify(unnamed, file, is_zip=start.startswith(b"PK"))
         if path and not full:
-            file.seek(0)
-            package = replace(package, sha256=_sha256(file))
+            package = with_checked_hash(package, file)
         measured = measure_open(package, file, whole=full)
     keyed = replace(package, sha256=measured.sha256)
     known = matrix.find(keyed)
@@ -76,34 +75,20 @@ def measure_location(
     return measured
 
 
-def _sha256(file: IO[bytes]) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload,no-any-return]
-
-
 def _identify(unnamed: Package, file: IO[bytes], *, is_zip: bool) -> Package:
-    """Its name comes from inside it, and its URL gets the file name that it was built with."""
+    """Name a package by its own metadata, and give its URL its original file name."""
     names = zipfile.ZipFile(file).namelist() if is_zip else []
     if is_zip and not any(re.fullmatch(r"info-.*\.tar\.zst", name) for name in names):
         return _identify_wheel(unnamed, wheel_members(file))
     suffix = ".conda" if is_zip else ".tar.bz2"
-    for member in conda_members(file, suffix, "info"):
-        if member.path == "info/index.json":
-            index = json.loads(member.read_text())
-            break
-    else:
+    index = index_json(conda_members(file, suffix, "info"))
+    if index is None:
         raise InputError(f"{unnamed.filename} is an archive, but not a conda package.", _KINDS)
-    try:
-        package = replace(
-            unnamed,
-            manager="conda",
-            name=str(index["name"]),
-            version=str(index["version"]),
-            build=str(index["build"]),
-            depends=tuple(map(str, index.get("depends") or ())),
-        )
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError("its index.json names no package") from error
-    subdir = str(index.get("subdir") or package.platform)
+    if not (index.name and index.version and index.build):
+        raise ValueError("its index.json names no package")
+    package = replace(unnamed, manager="conda", name=index.name, version=index.version)
+    package = replace(package, build=index.build, depends=index.depends or ())
+    subdir = index.subdir or package.platform
     if package.platform == subdir and build_of(package.filename) == package.build:
         return package
     filename = f"{package.name}-{package.version}-{package.build}{suffix}"
@@ -111,18 +96,12 @@ def _identify(unnamed: Package, file: IO[bytes], *, is_zip: bool) -> Package:
 
 
 def _identify_wheel(unnamed: Package, members: list[Member]) -> Package:
-    texts = {
-        member.name: HeaderParser().parsestr(member.read_text())
-        for member in members
-        if re.fullmatch(r"[^/]+\.dist-info/(METADATA|WHEEL)", member.path)
-    }
-    headers = texts.get("METADATA")
-    if not (headers and headers["Name"] and headers["Version"]):
+    name, version, _ = wheel_metadata(members)
+    if not (name and version):
         raise InputError(f"{unnamed.filename} is a zip file, but not a wheel.", _KINDS)
-    name, version = normalize(headers["Name"].strip()), headers["Version"].strip()
     if unnamed.is_wheel and unnamed.filename.count("-") >= 4:
         return replace(unnamed, name=name, version=unnamed.filename.split("-")[1])
-    tag = texts["WHEEL"].get("Tag", "").strip() if "WHEEL" in texts else ""
+    tag = wheel_tag(dist_info_text(members, "WHEEL"))
     filename = f"{name.replace('-', '_')}-{version}-{tag or 'py3-none-linux'}.whl"
     url = f"{unnamed.url.rpartition('/')[0]}/{quote(filename)}"
     return replace(unnamed, name=name, version=version, url=url)

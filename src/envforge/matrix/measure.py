@@ -1,16 +1,11 @@
 """Measuring one package, by the cheapest route that is sound or by a scan of every byte."""
 
-import hashlib
 import io
-import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
-from email.parser import HeaderParser
 from typing import IO
 
-from envforge.matrix.fatbin import CorruptBinary
 from envforge.matrix.measurement import Measurement, Method
 from envforge.matrix.scan import Scan, is_binary
 from envforge.model.archs import Arch, sort_archs
@@ -18,9 +13,10 @@ from envforge.model.framework import TORCH, framework_of, frameworks
 from envforge.model.package import Package, normalize
 from envforge.model.profile import profile_of
 from envforge.model.roles import Role
-from envforge.sources.archive import Member, conda_members, reporting_damage, wheel_members
-from envforge.system import network
-from envforge.system.download import ByteCounter, download, open_remote
+from envforge.sources.archive import Member, conda_members, wheel_members
+from envforge.sources.metadata import index_json, wheel_metadata
+from envforge.sources.package_file import open_package, with_checked_hash
+from envforge.system.download import ByteCounter
 
 # Below this, one download that the hash can vouch for costs less than many range requests.
 _SMALL_PACKAGE = 4 << 20
@@ -33,33 +29,6 @@ _GPU_IMPORT = re.compile(rb"libcud(a|art)[.-]|__cudaRegister|libnvrtc|libc10|lib
 _ARCH_LIST = re.compile(rb"((?:(?:sm|compute)_\d{2,3}[af]? )+(?:sm|compute)_\d{2,3}[af]?)\0")
 
 
-@contextmanager
-def open_package(package: Package, count: ByteCounter, *, whole: bool) -> Iterator[IO[bytes]]:
-    path = network.local_path(package.url)
-    if path is None:
-        file = download(package.url, count) if whole else open_remote(package.url, count)
-    elif path.is_file():
-        file = path.open("rb")
-    else:
-        raise network.Unavailable(f"{path} does not exist.", "Check the path.")
-    with file:
-        try:
-            with reporting_damage(package.filename):
-                yield file
-        except CorruptBinary:
-            if path is None and package.sha256:
-                _require_true_copy(package, file)
-            raise
-
-
-def _require_true_copy(package: Package, file: IO[bytes]) -> None:
-    """Damage on the way is the server's fault, and must not pass for a fact about the package."""
-    try:
-        _with_checked_hash(package, file)
-    except CorruptBinary as error:
-        raise network.Unreachable(f"Cannot use the download: {error}", *error.hints) from error
-
-
 def measure(package: Package, count: ByteCounter, *, full: bool = False) -> Measurement:
     whole = full or (package.size or _SMALL_PACKAGE) < _SMALL_PACKAGE
     with open_package(package, count, whole=whole) as file:
@@ -68,33 +37,13 @@ def measure(package: Package, count: ByteCounter, *, full: bool = False) -> Meas
 
 def measure_open(package: Package, file: IO[bytes], *, whole: bool) -> Measurement:
     if whole or file.seek(0, io.SEEK_END) < _SMALL_PACKAGE:
-        package, whole = _with_checked_hash(package, file), True
+        package, whole = with_checked_hash(package, file), True
     reading = Reading(package)
     if package.is_wheel:
         return _measure_wheel(reading, wheel_members(file), whole=whole)
     # An index has already told us what a known package's info section says.
     sections = ("pkg",) if package.depends else ("info", "pkg")
     return reading.scan(conda_members(file, package.filename, *sections), whole=whole)
-
-
-def wheel_requirements(members: Iterable[Member]) -> tuple[str, ...]:
-    metadata = (m for m in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", m.path))
-    return next((requirements_in(member.read_text()) for member in metadata), ())
-
-
-def requirements_in(metadata: str) -> tuple[str, ...]:
-    return tuple(HeaderParser().parsestr(metadata).get_all("Requires-Dist", ()))
-
-
-def _with_checked_hash(package: Package, file: IO[bytes]) -> Package:
-    file.seek(0)
-    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    if package.sha256 not in (None, digest):
-        raise CorruptBinary(
-            f"{package.filename} has sha256 {digest}, not the {package.sha256} that is listed.",
-            "Try again; if it stays so, tell whoever runs the channel or index.",
-        )
-    return replace(package, sha256=digest)
 
 
 class Reading:
@@ -122,13 +71,8 @@ class Reading:
         return self.result("full-scan")
 
     def read_facts(self, member: Member) -> None:
-        if member.path == "info/index.json":
-            index = json.loads(member.read_text())
-            if not isinstance(index, dict):
-                raise ValueError("its index.json is not an object")
-            depends = index.get("depends")
-            if isinstance(depends, list):
-                self.package = replace(self.package, depends=tuple(map(str, depends)))
+        if index := index_json([member]):
+            self.package = replace(self.package, depends=index.depends or self.package.depends)
         elif member.name == "run_config.ini":
             built_with = re.search(r"(?im)^PT_VERSION\s*=\s*(\d+\.\d+)", member.read_text())
             self._torch = built_with[1] if built_with else None
@@ -182,7 +126,7 @@ def _select(archs: Iterable[str], *, is_ptx: bool) -> tuple[str, ...]:
 
 
 def _measure_wheel(reading: Reading, members: list[Member], *, whole: bool) -> Measurement:
-    reading.package = replace(reading.package, depends=wheel_requirements(members))
+    reading.package = replace(reading.package, depends=wheel_metadata(members).requires)
     for member in members:
         reading.read_facts(member)
     binaries = sorted(

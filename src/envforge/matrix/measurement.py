@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
+import msgspec
+
 from envforge.model.archs import Arch
 from envforge.model.framework import TORCH
 
@@ -79,14 +81,11 @@ class Measurement:
         if row.get("links_torch"):
             link = {new: row[old] for new, old in _TORCH_KEYS.items() if old in row}
             row = {**row, **link, "framework": TORCH}
-        fields = {
-            key: _archs(value) if isinstance(value, list) else value
-            for key, value in {"source": "", "version": "", "platform": "", **row}.items()
-            if key in cls.__dataclass_fields__
-        }
-        for key in ("narrower_libraries", "by_toolkit"):
-            fields[key] = {name: _archs(archs) for name, archs in row.get(key, {}).items()}
-        return cls(**fields)  # type: ignore[arg-type]
+        build = msgspec.convert({"source": "", "version": "", "platform": "", **row}, cls)
+        libraries = (*build.narrower_libraries.values(), *build.by_toolkit.values())
+        for arch in set().union(build.sass, build.ptx, build.partial_sass, *libraries):
+            Arch.parse(arch)  # raises ValueError for a damaged row
+        return build
 
 
 @dataclass(frozen=True)
@@ -94,10 +93,7 @@ class ReadFailure:
     """Why a file could not be measured."""
 
     kind: Literal["no-file", "offline", "outage", "unavailable", "corrupt"]
-    detail: str = ""  # the error's own message, to show
+    detail: str = ""  # a clause to show
 
-
-def _archs(names: list[str]) -> tuple[str, ...]:
-    for name in names:
-        Arch.parse(name)
-    return tuple(names)
+    def __str__(self) -> str:
+        return self.detail

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from envforge.matrix.fatbin import CorruptBinary
+from envforge.matrix.measurement import ReadFailure
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
 from envforge.system.network import Unavailable, Unreachable, local_path
@@ -34,10 +34,10 @@ class Measurer:
         self._offline = offline
         self._outage_is_fatal = outage_is_fatal
         self._progress = progress
-        self._failures: dict[Package, str] = {}
+        self._failures: dict[Package, ReadFailure] = {}
         self._counting = threading.Lock()
 
-    def failure(self, package: Package) -> str | None:
+    def failure(self, package: Package) -> ReadFailure | None:
         return self._failures.get(package)
 
     def measure_missing(self, packages: Iterable[Package]) -> None:
@@ -54,21 +54,30 @@ class Measurer:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _measure(self, package: Package, full: bool) -> None:
+        if failure := self._add_measurement(package, full):
+            self._failures[package] = failure
+
+    def _add_measurement(self, package: Package, full: bool) -> ReadFailure | None:
         from envforge.matrix.measure import measure
+        from envforge.sources.archive import CorruptBinary
 
         if not package.url:
-            self._failures[package] = "its file is not known"
-            return
+            return ReadFailure("no-file", "its file is not known")
         if self._offline and not local_path(package.url):
-            self._failures[package] = "it is not in the matrix, and --offline forbids reading it"
-            return
+            why = "it is not in the matrix, and --offline forbids reading it"
+            return ReadFailure("offline", why)
         self._progress(f"Measuring {package.filename}")
         try:
             self.matrix.add(package, measure(package, self._count, full=full))
-        except (CorruptBinary, Unavailable, Unreachable) as error:
-            if isinstance(error, Unreachable) and self._outage_is_fatal:
+        except CorruptBinary as error:
+            return ReadFailure("corrupt", error.message.rstrip("."))
+        except Unavailable as error:
+            return ReadFailure("unavailable", error.message.rstrip("."))
+        except Unreachable as error:
+            if self._outage_is_fatal:
                 raise
-            self._failures[package] = error.message.rstrip(".")
+            return ReadFailure("outage", error.message.rstrip("."))
+        return None
 
     def _count(self, size: int) -> None:
         with self._counting:

@@ -10,50 +10,13 @@ from pathlib import Path
 
 from envforge.data import DATA_DIR
 from envforge.matrix.measurement import FORMAT_VERSION, Measurement
+from envforge.matrix.siblings import siblings
 from envforge.model.package import Package, normalize, version_key
-from envforge.model.profile import profile_of
 from envforge.system.cache import cache_dir, read_entry, write_entry
 from envforge.system.files import replace_files
 from envforge.system.network import local_path, redact
 
 BUNDLED_DIR = DATA_DIR / "matrix"
-
-_HASH = re.compile(r"h[0-9a-f]{7}")
-_PYTHON_OR_BLAS = re.compile(
-    r"py\d+(\.\d+)?|cp\d+[mt]?|(?<![a-z])(mkl|generic|openblas)|h[0-9a-f]{7}|[_.]"
-)
-
-
-def build_of(filename: str) -> str:
-    """The build string in a conda file name; empty for a wheel."""
-    match = re.fullmatch(r".*-([^-]+)\.(conda|tar\.bz2)", filename)
-    return match[1] if match else ""
-
-
-def build_number(filename: str) -> int:
-    """conda-forge adds hundreds to rank the BLAS and CUDA flavours of one build."""
-    match = re.search(r"(?:^|_)(\d+)(?:_[a-z]+)?$", build_of(filename))
-    return int(match[1]) if match else 0
-
-
-@cache
-def _flavour(filename: str) -> tuple[str, int]:
-    build = re.sub(r"(?:^|_)\d+$", "", build_of(filename))
-    return _PYTHON_OR_BLAS.sub("", build), build_number(filename) % 100
-
-
-def _hash_hides_nothing(package: Package, build: Measurement) -> bool:
-    """A build string's hash stands for all else: nccl's for CUDA 12 and 13 differ only in it."""
-    own, other = build_of(package.filename), build_of(build.filename)
-    if own == other:
-        return True
-    profile = profile_of(package)
-    stated, found = str(profile.toolkit or "").split("."), (build.cuda or "").split(".")
-    return (
-        _HASH.sub("", own) != _HASH.sub("", other)
-        and all(a == b for a, b in zip(stated, found, strict=False))
-        and build.built_against in (None, str(profile.built_against))
-    )
 
 
 def _entry_name(package: Package) -> str:
@@ -63,6 +26,15 @@ def _entry_name(package: Package) -> str:
     if (path := local_path(package.url)) and path.exists():
         identity += f" {path.stat().st_mtime_ns} {path.stat().st_size}"
     return "url-" + hashlib.sha256(identity.encode()).hexdigest()
+
+
+def _find(package: Package, builds: dict[str, Measurement]) -> Measurement | None:
+    """By the file's hash, or by its source and name where no hash is known."""
+    found = builds.get(_entry_name(package))
+    if found or package.sha256 or local_path(package.url):
+        return found
+    wanted = (package.source, package.platform, package.filename)
+    return next((m for m in builds.values() if (m.source, m.platform, m.filename) == wanted), None)
 
 
 @cache
@@ -95,33 +67,20 @@ class Matrix:
         """How many builds of a package were measured here; it grows as the matrix learns."""
         return len(self._cached_builds(name))
 
-    def find(self, package: Package) -> Measurement | None:
-        """This very file: by its hash, or by its source and name where no hash is known."""
-        bundled, key = self._bundled_builds(package.name), _entry_name(package)
-        found = bundled.get(key) or self._cached_builds(package.name).get(key)
-        if found or package.sha256 or local_path(package.url):
-            return found
-        identity = (package.source, package.platform, package.filename)
-        builds = self.builds(package.name)
-        return next((m for m in builds if (m.source, m.platform, m.filename) == identity), None)
+    def bundled(self, name: str) -> list[Measurement]:
+        return list(self._bundled_builds(name).values())
 
+    def find(self, package: Package) -> Measurement | None:
+        """The measurement of this very file, bundled or cached."""
+        cached = self._cached_builds(package.name)
+        return self.find_bundled(package) or _find(package, cached)
+
+    def find_bundled(self, package: Package) -> Measurement | None:
+        return _find(package, self._bundled_builds(package.name))
+
+    # TRANSITIONAL: doctor overrides this. Call matrix.siblings.siblings instead.
     def siblings(self, package: Package, *, bundled_only: bool = False) -> list[Measurement]:
-        """Builds that differ from this one only in Python or BLAS."""
-        name = package.name
-        builds = self._bundled_builds(name).values() if bundled_only else self.builds(name)
-        identity = (package.version, package.source, package.platform)
-        found = [
-            build
-            for build in builds
-            if (build.version, build.source, build.platform) == identity
-            and _flavour(build.filename) == _flavour(package.filename)
-        ]
-        # The same file name with another hash is a rebuild, about which nothing is known.
-        if any(m.filename == package.filename and m.sha256 != package.sha256 for m in found):
-            return []
-        if package.manager == "conda":
-            found = [build for build in found if _hash_hides_nothing(package, build)]
-        return sorted(found, key=lambda build: (build.method != "full-scan", build.filename))
+        return siblings(package, (self.bundled if bundled_only else self.builds)(package.name))
 
     def add(self, package: Package, measurement: Measurement) -> None:
         key = _entry_name(package)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from envforge.model.package import Package
+from envforge.engines.failures import Unsolvable
+from envforge.model.package import Manager, Package
 
 # Each round measures at least one build, so this bounds the downloads of one attempt.
 MAX_ROUNDS = 12
@@ -23,3 +24,11 @@ class Branch:
 
     def adding(self, **more: frozenset[str] | set[str] | set[Package]) -> Self:
         return replace(self, **{name: getattr(self, name) | items for name, items in more.items()})
+
+
+def gave_up(manager: Manager) -> Unsolvable:
+    return Unsolvable(
+        manager,
+        "Every build that was tried is unfit for the target, and the search has reached its limit. "
+        "What it measured is cached, so running it again goes on from here.",
+    )

@@ -4,12 +4,13 @@ import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from textwrap import indent
 
-from envforge.engines.conda import UNFIT_MARKER, CondaChannels
-from envforge.engines.deadend import DeadEnd
+from envforge.engines.conda import CondaChannels
+from envforge.engines.failures import ConflictingUrls, Unsolvable
 from envforge.errors import Refusal
 from envforge.matrix.judge import Judge
-from envforge.model.package import Package, requirement_name, version_key
+from envforge.model.package import Package, normalize, requirement_name, version_key
 from envforge.model.profile import profile_of
 from envforge.model.request import CondaRequirement, Request
 from envforge.model.roles import conda_name, project_name
@@ -21,14 +22,13 @@ from envforge.solve.search import Stuck
 from envforge.solve.workspace import Workspace
 from envforge.system.network import redact
 
-_MAX_DETAIL_LINES = 12
 _MAX_PINS_TRIED = 6
 _MAX_CUDA_BUILDS = 3
 
 
 def explain_clash(workspace: Workspace, request: Request, judge: Judge, stuck: Stuck) -> Refusal:
     fault = stuck.fault
-    assert isinstance(fault, DeadEnd)
+    assert isinstance(fault, Unsolvable)
     if fault.manager == "pip" or wants_another_torch(stuck):
         return _pip_clash(request, stuck, fault)
     channels = workspace.channels(judge.target.platform)
@@ -42,7 +42,7 @@ def explain_clash(workspace: Workspace, request: Request, judge: Judge, stuck: S
         )
     hints += _loosening_hints(workspace, request, judge, fault)
     return Refusal(
-        f"The conda packages cannot be installed together:\n{_excerpt(fault.detail)}",
+        f"The conda packages cannot be installed together:\n{indent(fault.detail, '  ')}",
         *(hints or ["Loosen or drop what the spec asks of the packages named above."]),
     )
 
@@ -106,10 +106,9 @@ def _priority_hint(workspace: Workspace, request: Request, judge: Judge) -> Iter
 
 
 def _loosening_hints(
-    workspace: Workspace, request: Request, judge: Judge, fault: DeadEnd
+    workspace: Workspace, request: Request, judge: Judge, fault: Unsolvable
 ) -> Iterator[str]:
-    words = set(re.findall(r"[\w.-]+", fault.detail))
-    suspects = [spec for spec in request.conda if pins.is_pinned(spec) and spec.name in words]
+    suspects = [s for s in request.conda if pins.is_pinned(s) and normalize(s.name) in fault.names]
     for spec in suspects[:_MAX_PINS_TRIED]:
         if solution := try_search(workspace, pins.unpinned(request, [spec]), judge):
             taken = version_in(solution, spec.name)
@@ -120,10 +119,10 @@ def wants_another_torch(stuck: Stuck) -> bool:
     return any(wish.package.name == "pytorch" for wish in stuck.wishes)
 
 
-def _pip_clash(request: Request, stuck: Stuck, fault: DeadEnd) -> Refusal:
+def _pip_clash(request: Request, stuck: Stuck, fault: Unsolvable) -> Refusal:
     torch = next((package for package in stuck.conda if package.name == "pytorch"), None)
     wants_torch = [wish for wish in stuck.wishes if wish.package.name == "pytorch"]
-    if torch and (wants_torch or "conflicting URLs for package `torch`" in fault.detail):
+    if torch and (wants_torch or (isinstance(fault, ConflictingUrls) and fault.name == "torch")):
         named = {pins.project_of(spec): spec for spec in request.conda}
         bringer = next((named[n] for n in dependents(torch, stuck.conda) if n in named), None)
         wish = wants_torch[0] if wants_torch else None
@@ -146,17 +145,6 @@ def _pip_clash(request: Request, stuck: Stuck, fault: DeadEnd) -> Refusal:
         )
     python = next((package.version for package in stuck.conda if package.name == "python"), "")
     return Refusal(
-        f"The pip packages cannot be installed on Python {python}:\n{_excerpt(fault.detail)}",
+        f"The pip packages cannot be installed on Python {python}:\n{indent(fault.detail, '  ')}",
         "Check the names and pins above; an index is added with --index-url or --find-links.",
     )
-
-
-def _excerpt(detail: str) -> str:
-    text = re.sub(
-        r"^(Cannot solve the request because of|error): (No solution found.*\n)?", "", detail
-    )
-    text = text.replace(f"{UNFIT_MARKER} *", "a build that runs on the target")
-    text = re.sub(r"(?:\S+ \| ){3,}", "... | ", text).replace("  cause: ", "")
-    lines = [line[:400] for line in text.splitlines() if line.strip()]
-    cut = ["..."] * (len(lines) > _MAX_DETAIL_LINES)
-    return "\n".join(f"  {line}" for line in (*lines[:_MAX_DETAIL_LINES], *cut))

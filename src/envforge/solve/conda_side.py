@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import cache
 
-from envforge.engines.conda import UNFIT_MARKER, CondaChannels, Patch
-from envforge.engines.deadend import DeadEnd, gave_up
+from envforge.engines.conda import CondaChannels, Patch
+from envforge.engines.failures import VersionConflict
 from envforge.matrix.pairs import has_known_pairs, needs_of
-from envforge.model.package import Package
+from envforge.model.package import Package, normalize
 from envforge.model.request import Request
 from envforge.model.roles import Role, conda_name, role_of
 from envforge.solve import pins
-from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
+from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch, gave_up
 from envforge.solve.gate import Gate
 from envforge.solve.mpi import is_without_mpi
 
@@ -48,19 +48,20 @@ class CondaSide:
         self._channels.load_specs(specs)
         for spec in request.conda:
             if pins.is_pinned(spec) and not self._channels.matching(spec.text):
-                raise DeadEnd("conda", f"No candidates were found for {spec.text}.")
+                detail = f"No candidates were found for {spec.text}."
+                raise VersionConflict("conda", detail, frozenset([normalize(spec.name)]))
         for _ in range(MAX_ROUNDS if self._gate.presume else MAX_ROUNDS_UNPRESUMING):
             target = self._gate.judge.target
+            patches, unfit = self._screen(excluded)
             packages = self._channels.solve(
-                specs, limits, target, self._patches(excluded), self._preferred
+                specs, limits, target, patches=patches, excluded=unfit, preferred=self._preferred
             )
             if self._gate.admits(packages, self._channels.builds):
                 return packages
         raise gave_up("conda")
 
-    def _patches(self, excluded: frozenset[Package]) -> dict[Package, Patch]:
-        excluded |= self._serial_builds()
-        patches = dict.fromkeys(excluded, Patch(depends=(UNFIT_MARKER,)))
+    def _screen(self, excluded: frozenset[Package]) -> tuple[dict[Package, Patch], set[Package]]:
+        patches, unfit = {}, {*excluded, *self._serial_builds()}
         for name in self._channels.loaded_names():
             role = role_of(name)
             # "lib*-dev" is most often no part of the toolkit, and the others follow cuda-version.
@@ -69,10 +70,10 @@ class CondaSide:
                 continue
             for build in self._channels.builds(name):
                 if self._gate.reason(build):
-                    patches[build] = Patch(depends=(UNFIT_MARKER,))
-                elif build not in patches and (patch := self._needs_patch(build)) != Patch():
+                    unfit.add(build)
+                elif (patch := self._needs_patch(build)) != Patch():
                     patches[build] = patch
-        return patches
+        return patches, unfit
 
     def _serial_builds(self) -> set[Package]:
         """With --mpi, a named package that has a fit build for that MPI must not come without."""

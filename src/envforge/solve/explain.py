@@ -28,9 +28,8 @@ from envforge.solve.fallback import try_search
 from envforge.solve.gate import Exemption, all_but_cpu_builds, known_fault
 from envforge.solve.nearest import dependents, ways_out
 from envforge.solve.search import Solution, Stuck
+from envforge.solve.torch_variants import likely_variant
 from envforge.solve.workspace import Workspace
-from envforge.sources import torch_index
-from envforge.sources.indexes import wheel_glibc
 
 _ANY_DRIVER = Release(99, 0)
 _ANY_GLIBC = Release(2, 99)
@@ -243,7 +242,7 @@ class Explainer:
         if culprit.name == "torch" and not self._workspace.sources.torch_index:
             version = version_key(culprit.version)
             series = Release(version.major, version.minor)
-            if variant := torch_index.likely_variant(self._target, series):
+            if variant := likely_variant(self._target, series):
                 yield f"--torch-index should allow torch {series}, from PyTorch's {variant} index."
 
     def _too_new_for_driver(self, taken: Sequence[Package]) -> Refusal | None:
@@ -272,7 +271,7 @@ class Explainer:
         )
 
     def _glibc(self, taken: Sequence[Package]) -> Refusal | None:
-        wheels = ((p, wheel_glibc(p, self._target.platform)) for p in taken)
+        wheels = ((p, self._target.platform.wheel_glibc(p.filename)) for p in taken)
         floors = [*_virtual_floors(taken, "__glibc"), *((p, g) for p, g in wheels if g)]
         too_new = {package: needed for package, needed in floors if needed > self._target.glibc}
         if not too_new:

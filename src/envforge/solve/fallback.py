@@ -14,7 +14,6 @@ from envforge.solve.gate import Exemption, Gate
 from envforge.solve.pins import Spec
 from envforge.solve.search import Search, Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.sources.indexes import wheel_glibc
 
 
 def search(workspace: Workspace, request: Request, judge: Judge) -> Solution:
@@ -97,7 +96,11 @@ def _has_binary(workspace: Workspace, request: Request, spec: Spec, judge: Judge
     elif workspace.sources.uses_pyg_index and name in listed().pyg_extensions:
         return True
     else:
-        wheels = (build for build in workspace.indexes.builds(name) if wheel_glibc(build, platform))
+        wheels = (
+            build
+            for build in workspace.indexes.builds(name)
+            if platform.wheel_glibc(build.filename)
+        )
         builds = [wheel for wheel in wheels if pins.allows(spec, wheel.version)]
         newest = max(builds, key=lambda wheel: version_key(wheel.version), default=None)
         has_mpi = any(other.name in listed().mpi for other in request.conda)

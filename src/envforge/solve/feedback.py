@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from packaging.markers import UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envforge.engines.deadend import DeadEnd
+from envforge.engines.failures import MissingProject, Unsolvable
 from envforge.model.package import Package, normalize, requirement_name, version_key
 from envforge.model.release import Release
 from envforge.model.request import Request
@@ -15,7 +15,6 @@ from envforge.model.target import Target
 from envforge.solve.branch import Branch
 from envforge.solve.conda_side import CondaSide
 from envforge.solve.pip_side import Base, PipSide
-from envforge.sources.indexes import wheel_takes_python
 
 _OLDEST_PYTHON = Release(3, 7)
 
@@ -39,17 +38,7 @@ class Wish:
 
 def active_requirements(lines: Sequence[str], python: str, target: Target) -> list[Requirement]:
     """Those that apply on the target, extras aside."""
-    environment = {
-        "extra": "",
-        "implementation_name": "cpython",
-        "os_name": "posix",
-        "platform_machine": "aarch64" if target.platform == "linux-aarch64" else "x86_64",
-        "platform_python_implementation": "CPython",
-        "platform_system": "Linux",
-        "python_full_version": python,
-        "python_version": str(Release.parse(python)),
-        "sys_platform": "linux",
-    }
+    environment = {**target.platform.marker_environment(python), "extra": ""}
     active = []
     for line in lines:
         try:
@@ -69,8 +58,8 @@ class Feedback:
         self._target = target
         self.wishes: list[Wish] = []
 
-    def after_dead_end(self, dead_end: DeadEnd, base: Base, branch: Branch) -> Iterator[Branch]:
-        if dead_end.is_missing_project:
+    def after_dead_end(self, dead_end: Unsolvable, base: Base, branch: Branch) -> Iterator[Branch]:
+        if isinstance(dead_end, MissingProject):
             return
         if wishes := self._wishes(dead_end, base, branch):
             self.wishes += wishes
@@ -80,7 +69,7 @@ class Feedback:
         for python in () if has_moved else self._older_pythons(base.python):
             try:
                 self._pip.solve(Base(f"{python}.99", {}), branch)
-            except DeadEnd:
+            except Unsolvable:
                 continue
             yield _with_python(branch, python)
 
@@ -98,7 +87,8 @@ class Feedback:
             newest = max(finals, key=version_key, default=None)
             wanted = newest if package.is_wheel else package.version
             for python in older:
-                if any(w.version == wanted and wheel_takes_python(w, python) for w in wheels):
+                takes = self._target.platform.takes_wheel
+                if any(w.version == wanted and takes(w.filename, python) for w in wheels):
                     return branch.adding(conda_limits={f"python <3.{python.minor + 1}"})
         return None
 
@@ -114,11 +104,10 @@ class Feedback:
         offered = {Release(version.major, version.minor) for version in series}
         return sorted(p for p in offered if _OLDEST_PYTHON <= p < Release.parse(current))[::-1]
 
-    def _wishes(self, dead_end: DeadEnd, base: Base, branch: Branch) -> list[Wish]:
+    def _wishes(self, dead_end: Unsolvable, base: Base, branch: Branch) -> list[Wish]:
         """Let uv choose more and more of conda's projects freely, until it finds a way."""
-        words = set(re.findall(r"[a-z0-9][\w.-]*", dead_end.detail.lower()))
         everything = frozenset(base.provided)
-        blamed = everything & {normalize(word.rstrip(".")) for word in words}
+        blamed = everything & dead_end.names
         for freed in dict.fromkeys((blamed - {"torch"}, everything - {"torch"}, everything)):
             if not freed:
                 continue
@@ -127,7 +116,7 @@ class Feedback:
             for attempt in dict.fromkeys((branch.adding(pip_limits=limits), branch)):
                 try:
                     answer = self._pip.solve_unjudged(replace(base, provided=kept), attempt)
-                except DeadEnd:
+                except Unsolvable:
                     continue
                 return list(self._unmet(answer.packages, base, branch))
         return []

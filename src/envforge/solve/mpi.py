@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from envforge.data import load_facts
 from envforge.errors import InputError
+from envforge.model.addresses import addresses
 from envforge.model.request import Request
 from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.spec.conda_spec import parse_conda_spec
@@ -29,7 +29,7 @@ def with_mpi(choice: str, sources: Sources, request: Request) -> tuple[Sources, 
         conda_constraints=(*request.conda_constraints, *map(parse_conda_spec, barred)),
         mpi=family,
     )
-    label = load_facts("sources")["mpi_external"]["channel"]
+    label = addresses().mpi_external_channel
     if (
         choice == "external"
         and DEFAULT_CHANNEL in sources.channels

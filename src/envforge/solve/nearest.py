@@ -16,7 +16,6 @@ from envforge.solve.gate import known_fault
 from envforge.solve.pins import Spec
 from envforge.solve.search import Solution
 from envforge.solve.workspace import Workspace
-from envforge.sources.indexes import wheel_glibc
 
 _MAX_STEPS_UP = 6
 
@@ -102,7 +101,7 @@ def fit_versions(workspace: Workspace, judge: Judge, package: Package) -> list[s
         builds = channels.builds(package.name)
     else:
         listed = workspace.indexes.builds(package.name)
-        builds = [build for build in listed if wheel_glibc(build, judge.target.platform)]
+        builds = [build for build in listed if judge.target.platform.wheel_glibc(build.filename)]
     fit = (build for build in builds if not known_fault(build, judge.screen, channels.builds))
     versions = {build.version.partition("+")[0] for build in fit}
     recipe = workspace.building.recipes.find(package.name)

@@ -12,9 +12,8 @@ from envforge.solve import pins
 from envforge.solve.gate import known_fault
 from envforge.solve.pip_side import PipSide
 from envforge.solve.search import Solution
+from envforge.solve.torch_variants import likely_variant
 from envforge.solve.workspace import Workspace
-from envforge.sources import torch_index
-from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
 _HELD_BACK = "the other packages and pins do not allow it"
 
@@ -55,7 +54,7 @@ class NewerTorches:
         for version, builds in reversed(self._newer.items()):
             series = Release.parse(version)
             is_wanted = all(pins.allows(spec, version) for spec in self._specs)
-            variant = torch_index.likely_variant(self._target, series)
+            variant = likely_variant(self._target, series)
             is_unfit = all(map(self._gate.reason, builds))
             # The index's wheels are for the same Pythons and glibc as PyPI's.
             if is_wanted and variant and is_unfit and self._held_back(builds) == _HELD_BACK:
@@ -85,9 +84,9 @@ class NewerTorches:
             has_python = any(tag in build.build for build in builds for tag in tags)
             is_free = has_python or not self._pins_python
             return _HELD_BACK if is_free else f"no build that runs is for Python {python}"
-        floor = min(filter(None, (wheel_glibc(build, self._target.platform) for build in builds)))
+        floor = min(filter(None, (self._target.platform.wheel_glibc(b.filename) for b in builds)))
         if floor > self._target.glibc:
             return f"needs glibc {floor}"
-        if not any(wheel_takes_python(build, python) for build in builds):
+        if not any(self._target.platform.takes_wheel(build.filename, python) for build in builds):
             return f"no wheel for Python {python}"
         return _HELD_BACK

@@ -5,21 +5,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envforge.engines.deadend import DeadEnd, gave_up
-from envforge.engines.uv import PipAnswer, PipTask, Stub, lacking_extra
+from envforge.engines.failures import (
+    ConflictingUrls,
+    MissingExtra,
+    NoUsableFile,
+    Unsolvable,
+    VersionConflict,
+)
+from envforge.engines.uv import PipAnswer, PipTask, Stub
 from envforge.matrix.environment import torch_build
 from envforge.model.framework import TORCH, frameworks
-from envforge.model.package import Package, normalize, version_key
+from envforge.model.package import Package, version_key
 from envforge.model.release import Release
 from envforge.model.request import PipRequirement, Request
 from envforge.model.roles import listed
 from envforge.solve import pins
-from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch
+from envforge.solve.branch import MAX_ROUNDS, MAX_ROUNDS_UNPRESUMING, Branch, gave_up
 from envforge.solve.gate import Gate
+from envforge.solve.torch_variants import variants_for
 from envforge.solve.workspace import Workspace
 from envforge.sources import torch_index
 from envforge.sources.contents import Distribution
-from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
 _GPU_EXTRA = re.compile(r"[\w-]*(?:cuda|cu\d|gpu)")
 
@@ -76,9 +82,9 @@ class PipSide:
         files = workspace.indexes.builds(name)
         if workspace.sources.uses_torch_index and name in frameworks()[TORCH].family:
             strict = self._gate.judge.policy.strict_driver
-            variants = torch_index.variants_for(self._target, strict_driver=strict)
+            variants = variants_for(self._target, strict_driver=strict)
             files = [*files, *torch_index.torch_index_files(workspace.indexes, name, variants)]
-        files = [file for file in files if wheel_glibc(file, self._target.platform)]
+        files = [file for file in files if self._target.platform.wheel_glibc(file.filename)]
         return [file for file in files if python is None or self._installs(file, python)]
 
     def _require_torch_wheel(self, base: Base) -> None:
@@ -93,12 +99,12 @@ class PipSide:
             self._installs(wheel, base.python) and not self._gate.reason(wheel) for wheel in allowed
         ):
             python = Release.parse(base.python)
-            raise DeadEnd("pip", f"{specs[0].text} has no usable wheel for Python {python}.")
+            detail = f"{specs[0].text} has no usable wheel for Python {python}."
+            raise NoUsableFile("pip", detail, frozenset(["torch"]))
 
     def _installs(self, wheel: Package, python: str) -> bool:
-        glibc = wheel_glibc(wheel, self._target.platform)
-        fits_system = glibc is not None and glibc <= self._target.glibc
-        return fits_system and wheel_takes_python(wheel, Release.parse(python))
+        target = self._target
+        return target.platform.takes_wheel(wheel.filename, Release.parse(python), target.glibc)
 
     def _pyg_extensions(self) -> list[PipRequirement]:
         if not self._workspace.sources.uses_pyg_index:
@@ -131,7 +137,8 @@ class PipSide:
         if torch is None:
             return first
         waiting = self._pyg_extensions()
-        page = torch_index.pyg_page(self._workspace.indexes, torch) if waiting else None
+        built_for = torch.package.version, None if torch.is_cpu else torch.toolkit
+        page = torch_index.pyg_page(self._workspace.indexes, *built_for) if waiting else None
         on_page = self._workspace.indexes.page(page) if page else []
         offered = [wheel for wheel in on_page if self._installs(wheel, base.python)]
         variant = torch_index.variant_of(torch.package)
@@ -143,7 +150,7 @@ class PipSide:
         pinned = branch.adding(pip={"torch"}, pip_limits=limits)
         try:
             answer = self._compile(base, pinned, self._request.pip, offered, wheels_of=waiting)
-        except DeadEnd:
+        except Unsolvable:
             if torch.package.manager == "conda":
                 raise
             self._gate.reject(torch.package, "no wheels of the extensions fit it")
@@ -164,6 +171,7 @@ class PipSide:
     ) -> PipAnswer:
         request, workspace = self._request, self._workspace
         lines = ["-e " * spec.editable + spec.text for spec in requirements]
+        recipes = filter(None, (workspace.building.recipes.find(n) for n in sorted(self._built)))
         task = PipTask(
             python=base.python,
             requirements=[*lines, *sorted(branch.pip)],
@@ -181,40 +189,34 @@ class PipSide:
                 *(f"--only-binary={spec.name}" for spec in wheels_of),
             ],
             hashes={spec.name: spec.hashes for spec in requirements if spec.name},
+            declared={(recipe.name, None): recipe.requires for recipe in recipes},
         )
         # A stub's extras are read only when asked for, since that means downloading its package.
         while True:
+            stubs = self._stubs(base)
             try:
-                answer = workspace.sdists.compile(
-                    replace(task, stubs=self._stubs(base)), self._built, self._target
-                )
-            except DeadEnd as dead_end:
-                if self._learn_replaced(dead_end):
-                    continue
-                raise
-            if answer.stubs_lacking_extras <= self._with_extras:
+                answer = workspace.pip.compile(replace(task, stubs=stubs), self._target)
+            except ConflictingUrls as failure:
+                # A URL that turns out to be a project that conda installs replaces conda's copy.
+                if failure.name in {*self._replaced, "torch"}:
+                    raise
+                self._replaced.add(failure.name)
+                continue
+            lacking = {w.project for w in answer.warnings if isinstance(w, MissingExtra)}
+            lacking &= {stub.name for stub in stubs}
+            if lacking <= self._with_extras:
                 break
-            self._with_extras |= answer.stubs_lacking_extras
+            self._with_extras |= lacking
         self._require_gpu_extras(answer)
-        packages = workspace.contents.with_requirements(answer.packages)
-        with_own = workspace.sdists.with_requirements
-        return replace(answer, packages=[p if p.is_wheel else with_own(p) for p in packages])
+        return workspace.pip.with_requirements(answer, base.python, self._target)
 
     def _require_gpu_extras(self, answer: PipAnswer) -> None:
         """uv backtracks to a release from before the extra, which would run on the CPU."""
         wheels = {package.name for package in answer.packages if package.is_wheel}
         for warning in answer.warnings if self._target.gpus else ():
-            lacking = lacking_extra(warning)
-            if lacking and lacking[0] in wheels and _GPU_EXTRA.match(lacking[1]):
-                raise DeadEnd("pip", warning)
-
-    def _learn_replaced(self, dead_end: DeadEnd) -> bool:
-        """A URL that turns out to be a project that conda installs too replaces conda's copy."""
-        found = re.search(r"conflicting URLs for package `([^`]+)`", dead_end.detail)
-        is_new = found is not None and normalize(found[1]) not in {*self._replaced, "torch"}
-        if found and is_new:
-            self._replaced.add(normalize(found[1]))
-        return is_new
+            is_gpu_extra = isinstance(warning, MissingExtra) and _GPU_EXTRA.match(warning.extra)
+            if is_gpu_extra and warning.project in wheels:
+                raise VersionConflict("pip", warning.detail, frozenset([warning.project]))
 
     def _stubs(self, base: Base) -> list[Stub]:
         extras = self._workspace.contents.extra_requirements

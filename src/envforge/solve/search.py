@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from envforge.build.toolchain import NoToolchain
-from envforge.engines.deadend import DeadEnd, gave_up
-from envforge.engines.uv import PipAnswer, lacking_extra
+from envforge.engines.failures import MissingExtra, Unsolvable, Yanked
+from envforge.engines.uv import PipAnswer
 from envforge.errors import Refusal
 from envforge.matrix import extensions
 from envforge.matrix.environment import judge_environment
@@ -20,7 +20,7 @@ from envforge.matrix.report import Report
 from envforge.model.package import Package
 from envforge.model.request import Request
 from envforge.model.roles import conda_name
-from envforge.solve.branch import Branch
+from envforge.solve.branch import Branch, gave_up
 from envforge.solve.building import BuildPlan, in_build_order
 from envforge.solve.conda_side import CondaSide
 from envforge.solve.feedback import Feedback, Wish
@@ -45,7 +45,7 @@ class Solution:
 class Stuck(Exception):
     """No branch led anywhere. The first fault met is the one to explain."""
 
-    fault: DeadEnd | Conflict
+    fault: Unsolvable | Conflict
     wishes: list[Wish]
     conda: list[Package]  # conda's first solution, if it had one
     request: Request  # with its source builds planned
@@ -69,7 +69,7 @@ class Search:
         self._pip = PipSide(workspace, request, gate, plan.built)
         self._feedback = Feedback(self._conda, self._pip, request, gate.judge.target)
         self._tried: set[Branch] = set()
-        self._faults: list[DeadEnd | Conflict] = []
+        self._faults: list[Unsolvable | Conflict] = []
         self._first_conda: list[Package] = []
         self._torches_met: dict[Package | None, TorchBuild] = {}
         self._toolchain_fault: NoToolchain | None = None
@@ -113,19 +113,19 @@ class Search:
     def _attempt(self, branch: Branch) -> Solution | None:
         try:
             conda = self._conda.solve(branch)
-        except DeadEnd as dead_end:
+        except Unsolvable as dead_end:
             self._faults.append(dead_end)
             return None
         self._first_conda = self._first_conda or conda
         base = self._base(conda, branch)
-        answer = PipAnswer([], frozenset(), [])
+        answer = PipAnswer([])
         if self._request.pip or branch.pip:
             try:
                 answer = self._pip.solve(base, branch)
-            except DeadEnd as dead_end:
+            except Unsolvable as dead_end:
                 self._faults.append(dead_end)
                 return self._explore(self._feedback.after_dead_end(dead_end, base, branch))
-        scripted = list(filter(self._workspace.sdists.needs_script, answer.packages))
+        scripted = list(filter(self._workspace.needs_script, answer.packages))
         builds = in_build_order([*scripted, *self._plan.fixed], self._workspace.building)
         packages = [*conda, *(package for package in answer.packages if package not in scripted)]
         warnings = [_about_extras(text, scripted) for text in answer.warnings]
@@ -204,12 +204,12 @@ class Search:
         yield branch.adding(excluded={package if conflict.need else torch.package})
 
 
-def _about_extras(warning: str, scripted: list[Package]) -> str:
+def _about_extras(warning: MissingExtra | Yanked, scripted: list[Package]) -> str:
     """uv is told a source build's requirements, and so knows none of its extras."""
-    lacking = lacking_extra(warning)
-    if lacking and any(package.name == lacking[0] for package in scripted):
-        return f"{lacking[0]} is built from source, and its extra `{lacking[1]}` adds no packages."
-    return warning
+    name = warning.project
+    if isinstance(warning, MissingExtra) and any(package.name == name for package in scripted):
+        return f"{name} is built from source, and its extra `{warning.extra}` adds no packages."
+    return warning.detail
 
 
 def _meeting_need(conflict: Conflict, branch: Branch) -> Iterator[Branch]:

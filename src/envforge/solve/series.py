@@ -13,7 +13,7 @@ from packaging.version import Version
 from envforge.matrix.judge import Judge
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.report import Evidence
-from envforge.matrix.store import build_number, build_of
+from envforge.matrix.siblings import build_number, build_of
 from envforge.matrix.verdict import predates
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of

@@ -14,7 +14,7 @@ from typing import IO, cast
 
 import zstandard
 
-from envforge.matrix.fatbin import CorruptBinary
+from envforge.errors import InputError
 
 # The largest real packages unpack to under 4 GiB, at under 10 times their size.
 _ALWAYS_ALLOWED_BYTES = 4 << 30
@@ -33,6 +33,10 @@ _DAMAGE = (
     OverflowError,
     ValueError,
 )
+
+
+class CorruptBinary(InputError):
+    """A package or a library in it is cut short or damaged."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,37 @@
 """The builds of the tracked packages that the channels and indexes offer today."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from envforge.data import load_facts
-from envforge.engines.conda import CondaChannels
+from envforge.data import Facts, read_facts
 from envforge.model.package import Package, normalize, version_key
+from envforge.model.platform import Platform
 from envforge.model.profile import kernel_holder, profile_of
 from envforge.model.sources import Sources
-from envforge.sources.indexes import PipIndexes, wheel_glibc
+from envforge.sources.indexes import PipIndexes
+
+
+class Tracked(Facts, frozen=True):
+    """data/tracked.toml."""
+
+    conda: tuple[str, ...]
+    pip: dict[str, str]  # the first version of each
+
+
+@cache
+def tracked_packages() -> Tracked:
+    return read_facts("tracked", Tracked)
 
 
 def tracked_builds(
-    sources: Sources, platforms: Sequence[str], names: Sequence[str] = ()
+    sources: Sources, platforms: Sequence[Platform], names: Sequence[str] = ()
 ) -> list[Package]:
     """`names` replaces the tracked packages; each is looked for in both ecosystems."""
-    tracked = load_facts("tracked")
-    conda_names = [name.lower() for name in names] or tracked["conda"]
-    pip_names = [normalize(name) for name in names] or list(tracked["pip"])
+    from envforge.engines.conda import CondaChannels
+
+    tracked = tracked_packages()
+    conda_names = [name.lower() for name in names] or tracked.conda
+    pip_names = [normalize(name) for name in names] or list(tracked.pip)
     indexes = PipIndexes(sources)
     builds = []
     for platform in platforms:
@@ -33,8 +48,8 @@ def tracked_builds(
             for name in pip_names
             for wheel in indexes.builds(name)
             if wheel.platform == platform
-            and wheel_glibc(wheel, platform)
-            and version_key(wheel.version) >= version_key(tracked["pip"].get(name, "0"))
+            and platform.wheel_glibc(wheel.filename)
+            and version_key(wheel.version) >= version_key(tracked.pip.get(name, "0"))
             and not version_key(wheel.version).is_prerelease
         ]
     return builds

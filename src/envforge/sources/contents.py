@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any
 
+import msgspec
 from packaging.version import InvalidVersion, Version
 
 from envforge.errors import OutsideError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from envforge.sources.source_release import SourceFacts
 
 _WORKERS = 8
+_EXTRA = re.compile(r";.*\bextra\b")
 _DIST_INFO = re.compile(
     r"(?:^|/)site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info(?:/|$)"
 )
@@ -65,18 +67,18 @@ class Contents:
         return [replace(p, depends=tuple(found.get(p) or p.depends)) for p in packages]
 
     def source_facts(self, source: Package) -> "SourceFacts":
-        from envforge.sources.source_release import read_source
+        from envforge.sources.source_release import SourceFacts, read_source
 
         is_fixed = source.sha256 or re.search(r"@[0-9a-f]{40}\b", source.url)
         entry = cache_dir("sources", _entry(source)) if is_fixed and _entry(source) else None
         if ("source", source.url) not in self._known:
             if not (facts := entry and read_sealed(entry)):
                 self._require_reachable(source)
-                facts = read_source(source)
+                facts = msgspec.to_builtins(read_source(source))
                 if entry:
                     write_sealed(entry, facts)
             self._known["source", source.url] = facts
-        return cast("SourceFacts", self._known["source", source.url])
+        return msgspec.convert(self._known["source", source.url], SourceFacts)
 
     def _require_reachable(self, package: Package) -> None:
         if self._offline and not local_path(package.url.removeprefix("git+")):
@@ -106,8 +108,8 @@ class Contents:
         return [self._known[kind, package.url] for package in packages]
 
     def _fetch(self, kind: str, package: Package, read: Callable[[Package, IO[bytes]], Any]) -> Any:
-        from envforge.matrix.fatbin import CorruptBinary
-        from envforge.matrix.measure import open_package
+        from envforge.sources.archive import CorruptBinary
+        from envforge.sources.package_file import open_package
 
         self._require_reachable(package)
         try:
@@ -155,20 +157,18 @@ def _read_distributions(package: Package, file: IO[bytes]) -> dict[str, str] | N
 
 
 def _read_extras(package: Package, file: IO[bytes]) -> dict[str, list[str]]:
-    from envforge.matrix.measure import requirements_in
     from envforge.sources.archive import conda_members
+    from envforge.sources.metadata import parse_metadata
 
     return {
-        normalize(match[1]): [
-            text for text in requirements_in(member.read_text()) if re.search(r";.*\bextra\b", text)
-        ]
+        normalize(match[1]): [*filter(_EXTRA.search, parse_metadata(member.read_text()).requires)]
         for member in conda_members(file, package.filename, "pkg")
         if member.name == "METADATA" and (match := _DIST_INFO.search(member.path))
     }
 
 
 def _read_requires(_package: Package, file: IO[bytes]) -> list[str]:
-    from envforge.matrix.measure import wheel_requirements
     from envforge.sources.archive import wheel_members
+    from envforge.sources.metadata import wheel_metadata
 
-    return list(wheel_requirements(wheel_members(file)))
+    return list(wheel_metadata(wheel_members(file)).requires)

@@ -1,7 +1,6 @@
 """Listing the files that pip indexes and find-links pages offer."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -17,20 +16,11 @@ from packaging.utils import (
 
 from envforge.errors import OutsideError
 from envforge.model.package import Package, normalize
-from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.system import network
 from envforge.system.cache import cache_dir, read_sealed, write_sealed
 
-_OLD_MANYLINUX = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
-
 Link = dict[str, Any]  # url, sha256, size, uploaded
-
-
-def default_index_url() -> str:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return PYPI_SIMPLE_ENDPOINT
 
 
 class PipIndexes:
@@ -41,18 +31,20 @@ class PipIndexes:
 
     def builds(self, name: str) -> list[Package]:
         """Every file of a project that is not yanked or past the cut-off date."""
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
         sources = self.sources
         main, extras = sources.index_urls()
-        indexes = (main or default_index_url(), *extras)
+        indexes = (main or PYPI_SIMPLE_ENDPOINT, *extras)
         pages = [] if sources.no_index else [f"{url.rstrip('/')}/{name}/" for url in indexes]
         pages += sources.find_links
         return [package for url in pages for package in self.page(url) if package.name == name]
 
     def require_admission(self, missing: Sequence[str], found: Sequence[Package] = ()) -> None:
-        """uv reads a refused login as "no such project", and would lock from the other indexes.
+        """Raise if an index refuses our login, which uv would read as "no such project".
 
-        Asks each index for the projects that uv found `missing`; with several indexes, each
-        that supplied nothing `found` is asked for one project.
+        Asks each index for the projects that uv found `missing`. With several indexes, each that
+        supplied nothing `found` is asked for one project, since uv would lock from the others.
         """
         if self.sources.offline or self.sources.no_index:
             return
@@ -79,7 +71,7 @@ class PipIndexes:
                     and link["uploaded"]
                     and datetime.fromisoformat(link["uploaded"]) > cutoff
                 )
-                and (package := package_at(link["url"], link["sha256"], link["size"]))
+                and (package := _package_at(link["url"], link["sha256"], link["size"]))
             ]
         return self._pages[url]
 
@@ -153,7 +145,7 @@ def _page_links(files: Iterable[Any]) -> list[Link]:
     ]
 
 
-def package_at(url: str, sha256: str | None = None, size: int | None = None) -> Package | None:
+def _package_at(url: str, sha256: str | None = None, size: int | None = None) -> Package | None:
     """The wheel or source archive that a URL's file name describes."""
     filename = Package(manager="pip", name="", version="", url=url).filename
     try:
@@ -164,31 +156,3 @@ def package_at(url: str, sha256: str | None = None, size: int | None = None) -> 
     return Package(
         manager="pip", name=normalize(name), version=str(version), url=url, sha256=sha256, size=size
     )
-
-
-def wheel_glibc(wheel: Package, platform: str) -> Release | None:
-    """The oldest glibc that takes this wheel; None if it is not for this platform at all."""
-    machine = "aarch64" if platform == "linux-aarch64" else "x86_64"
-    minors = []
-    for tag in wheel.filename.removesuffix(".whl").rpartition("-")[2].split("."):
-        family = tag.removesuffix(f"_{machine}")
-        if family in ("any", "linux"):
-            minors.append(0)
-        elif family in _OLD_MANYLINUX:
-            minors.append(_OLD_MANYLINUX[family])
-        elif match := re.fullmatch(r"manylinux_2_(\d+)", family):
-            minors.append(int(match[1]))
-    return Release(2, min(minors)) if wheel.is_wheel and minors else None
-
-
-def wheel_takes_python(wheel: Package, python: Release) -> bool:
-    pythons, abi = wheel.filename.split("-")[-3:-1]
-    for tag in pythons.split("."):
-        match = re.fullmatch(r"(py|cp)3(\d*)", tag)
-        if not match:
-            continue
-        minor = int(match[2] or 0)
-        is_forward = match[1] == "py" or "abi3" in abi.split(".")
-        if minor <= python.minor if is_forward else (minor == python.minor and abi[-1] != "t"):
-            return True
-    return False

@@ -9,14 +9,16 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, TypedDict
+from typing import IO
 from urllib.parse import parse_qs, urlsplit
 
+import msgspec
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from envforge.matrix.measure import open_package, requirements_in
 from envforge.model.package import Package, normalize, requirement_name
+from envforge.sources.metadata import parse_metadata
+from envforge.sources.package_file import open_package
 from envforge.system import network
 from envforge.system.git import run_git
 
@@ -25,12 +27,12 @@ _MAX_BYTES = 4 << 20
 _IMPORTS_TORCH = re.compile(r"(?m)^\s*(import torch\b|from torch\b|find_package\(\s*Torch\b)")
 
 
-class SourceFacts(TypedDict):
+class SourceFacts(msgspec.Struct, frozen=True):
     name: str
     version: str
     imports_torch: bool
-    requires: list[str]
-    certain_requires: list[str] | None  # None where only running the build would tell
+    requires: tuple[str, ...]  # the best guess
+    certain_requires: tuple[str, ...] | None = None  # None where only running the build would tell
 
 
 def read_source(source: Package) -> SourceFacts:
@@ -90,37 +92,31 @@ def _facts(source: Package, files: dict[str, str]) -> SourceFacts:
     with suppress(tomllib.TOMLDecodeError):
         pyproject = tomllib.loads(files.get("pyproject.toml", ""))
     stated = {**_setup_literals(files.get("setup.py", "")), **pyproject.get("project", {})}
-    stated |= {
-        k.lower(): v
-        for k, v in re.findall(r"(?m)^(Name|Version): *(\S+)", files.get("PKG-INFO", ""))[:2]
-    }
+    pkg_info = parse_metadata(files.get("PKG-INFO", ""))
     build_requires = pyproject.get("build-system", {}).get("requires", ())
     requires = (
-        requirements_in(files.get("PKG-INFO", ""))
+        pkg_info.requires
         or f"\n{files.get('requires.txt', '')}".partition("\n[")[0].split()
         or stated.get("dependencies")
         or stated.get("install_requires")
     )
     scripts = files.get("setup.py", "") + "\n" + files.get("CMakeLists.txt", "")
     repository = urlsplit(source.url).path.partition("@")[0].rstrip("/").rpartition("/")[2]
-    return {
-        "name": normalize(
-            source.name or str(stated.get("name") or repository.removesuffix(".git"))
-        ),
-        "version": source.version or _valid_version(str(stated.get("version"))),
-        "imports_torch": bool(_IMPORTS_TORCH.search(scripts))
-        or "torch" in map(requirement_name, build_requires),
-        "requires": [str(text) for text in requires] if isinstance(requires, list | tuple) else [],
-        "certain_requires": _certain_requires(files, pyproject),
-    }
-
-
-def _certain_requires(files: dict[str, str], pyproject: dict[str, object]) -> list[str] | None:
-    """Those of a lone setup() call that spells them out, with no extras and no other source."""
-    calls = _setup_calls(_parse(files.get("setup.py", "")))
-    has_other_source = "project" in pyproject or re.search(
-        r"require|extras", files.get("setup.cfg", "")
+    name = source.name or pkg_info.name or stated.get("name") or repository.removesuffix(".git")
+    needs_torch = _IMPORTS_TORCH.search(scripts) or "torch" in map(requirement_name, build_requires)
+    return SourceFacts(
+        name=normalize(str(name)),
+        version=source.version or _valid_version(str(pkg_info.version or stated.get("version"))),
+        imports_torch=bool(needs_torch),
+        requires=tuple(map(str, requires)) if isinstance(requires, list | tuple) else (),
+        certain_requires=_certain_requires(files, "project" in pyproject),
     )
+
+
+def _certain_requires(files: dict[str, str], has_project_table: bool) -> tuple[str, ...] | None:
+    """The requirements, if one setup() call spells them out with no extras or other source."""
+    calls = _setup_calls(_parse(files.get("setup.py", "")))
+    has_other_source = has_project_table or re.search(r"require|extras", files.get("setup.cfg", ""))
     if len(calls) != 1 or has_other_source:
         return None
     keywords = {keyword.arg: keyword.value for keyword in calls[0].keywords}
@@ -128,7 +124,7 @@ def _certain_requires(files: dict[str, str], pyproject: dict[str, object]) -> li
         return None
     try:
         stated = ast.literal_eval(keywords.get("install_requires", "[]"))
-        return None if isinstance(stated, str) else [str(Requirement(text)) for text in stated]
+        return None if isinstance(stated, str) else tuple(str(Requirement(t)) for t in stated)
     except (TypeError, ValueError):
         return None
 

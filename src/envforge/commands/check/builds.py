@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Self
 
-from envforge.data import load_facts
 from envforge.lock.listing import Pin
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.store import build_of
+from envforge.matrix.siblings import build_of
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, normalize
 from envforge.model.profile import profile_of
 from envforge.model.roles import Role, listed, project_name, role_of
+from envforge.sources.catalogue import tracked_packages
 
 TOOLKIT_PARTS = (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY)
 
@@ -109,10 +109,10 @@ def as_unpinned(pin: Pin) -> Package:
 @cache
 def is_gpu_name(name: str) -> bool:
     """Whether the name alone shows a package with GPU code that matters."""
-    tracked = load_facts("tracked")
+    tracked = tracked_packages()
     if (role := role_of(name)) is not Role.OTHER:
         return role is not Role.TOOLKIT_TOOL
-    names = {normalize(known) for known in (*tracked["conda"], *tracked["pip"])}
+    names = {normalize(known) for known in (*tracked.conda, *tracked.pip)}
     return normalize(name) in names or name in listed().asks_for_gpu
 
 

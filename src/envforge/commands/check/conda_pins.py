@@ -1,6 +1,5 @@
 """Finding the build that conda would install for each pin."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +20,9 @@ from envforge.commands.check.lookups import OFFLINE, WORKERS, Lookups
 from envforge.data import load_facts
 from envforge.errors import EnvforgeError, OutsideError
 from envforge.lock.listing import Pin
-from envforge.matrix.store import build_number, build_of
+from envforge.matrix.siblings import build_number, build_of
 from envforge.model.package import Package, normalize, requirement_name, version_key
+from envforge.model.platform import Platform
 from envforge.model.profile import profile_of
 from envforge.model.roles import role_of
 from envforge.system.network import local_path
@@ -120,7 +120,7 @@ class CondaPins:
             by_sources[self._sources_of(pin)].append(pin)
         for names, group in by_sources.items():
             sources = replace(self._lookups.sources, channels=names)
-            channels = CondaChannels(sources, self._platform)
+            channels = CondaChannels(sources, Platform(self._platform))
             try:
                 channels.load([pin.name for pin in group], recursive=False)
             except OutsideError as error:
@@ -143,8 +143,9 @@ class CondaPins:
             return {pin: file for pin, file in read if file}
 
     def _read_own_record(self, pin: Pin) -> Package | None:
-        from envforge.matrix.measure import open_package
         from envforge.sources.archive import conda_members
+        from envforge.sources.metadata import index_json
+        from envforge.sources.package_file import open_package
 
         (file,) = pin.files or ()
         is_down = pin in self._failures or self._lookups.sources.offline
@@ -152,11 +153,12 @@ class CondaPins:
             return None
         try:
             with open_package(file, lambda _: None, whole=False) as stream:
-                members = conda_members(stream, file.filename, "info")
-                text = next((m.read_text() for m in members if m.path == "info/index.json"), "")
-                file = replace(file, depends=tuple(map(str, json.loads(text).get("depends", ()))))
-        except (EnvforgeError, AttributeError, TypeError):
+                index = index_json(conda_members(stream, file.filename, "info"))
+        except EnvforgeError:
             return None
+        if index is None:
+            return None
+        file = replace(file, depends=index.depends or ())
         self._lookups.records.put(self._sources_of(pin), self._record_key(pin), [file])
         return file
 

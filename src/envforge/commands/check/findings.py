@@ -20,7 +20,6 @@ from envforge.model.profile import kernel_holder, profile_of
 from envforge.model.release import Release
 from envforge.model.roles import Role, listed, role_of
 from envforge.model.target import Target
-from envforge.sources.indexes import wheel_glibc
 from envforge.system.network import local_path
 
 _MAX_CANDIDATES = 4  # builds to measure for one pin that leaves the build open
@@ -241,7 +240,7 @@ def _add_glibc_needs(findings: Findings, packages: Iterable[Package]) -> None:
 
 def _glibc_needs(packages: Iterable[Package], target: Target) -> Iterator[tuple[Package, Release]]:
     for package in packages:
-        if package.is_wheel and (glibc := wheel_glibc(package, target.platform)):
+        if package.is_wheel and (glibc := target.platform.wheel_glibc(package.filename)):
             yield package, glibc
         elif bounds := _GLIBC_NEED.findall(" ".join(package.depends)):
             yield package, max(map(Release.parse, bounds))

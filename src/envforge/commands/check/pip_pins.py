@@ -23,7 +23,6 @@ from envforge.commands.check.builds import (
 from envforge.commands.check.lookups import OFFLINE, WORKERS, Lookups
 from envforge.errors import OutsideError
 from envforge.lock.listing import Pin
-from envforge.matrix.extensions import TorchBuild
 from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of
@@ -31,7 +30,6 @@ from envforge.model.release import Release
 from envforge.model.roles import listed, role_of
 from envforge.model.target import Target
 from envforge.sources import torch_index
-from envforge.sources.indexes import wheel_glibc, wheel_takes_python
 
 
 class PipPins:
@@ -126,10 +124,11 @@ class PipPins:
         """A wheel that needs too new a glibc still beats a source archive, and is reported."""
         ranked = []
         for file in files:
-            glibc = wheel_glibc(file, self._target.platform)
+            platform = self._target.platform
+            glibc = platform.wheel_glibc(file.filename)
             if not file.is_wheel:
                 ranked.append(((_merit(file), False, False, 0), file))
-            elif glibc and (python is None or wheel_takes_python(file, python)):
+            elif glibc and (python is None or platform.takes_wheel(file.filename, python)):
                 fits = glibc <= self._target.glibc
                 nearness = glibc.minor if fits else -glibc.minor
                 rank = (_merit(file), fits, "-cp3" in file.filename, nearness)
@@ -204,9 +203,7 @@ class PipPins:
             return []
         profile = profile_of(as_named(pin))
         if pin.name in listed().pyg_extensions and profile.built_against:
-            torch = Package(manager="pip", name="torch", version=f"{profile.built_against}.0")
-            host = TorchBuild(torch, profile.built_against, profile.toolkit, None)
-            page = torch_index.pyg_page(indexes, host)
+            page = torch_index.pyg_page(indexes, f"{profile.built_against}.0", profile.toolkit)
             return [file for file in indexes.page(page) if file.name == pin.name] if page else []
         return torch_index.torch_index_files(indexes, pin.name, [variant])
 

@@ -93,7 +93,8 @@ def _finish(
         indexes.append(torch_index.torch_page(sources, variant))
     has_pyg = any(p.is_wheel and p.name in listed().pyg_extensions for p in solution.packages)
     if torch and sources.uses_pyg_index and has_pyg:
-        links += filter(None, [torch_index.pyg_page(workspace.indexes, torch)])
+        built_for = torch.package.version, None if torch.is_cpu else torch.toolkit
+        links += filter(None, [torch_index.pyg_page(workspace.indexes, *built_for)])
     changes += _page_changes(old_pages, [*indexes, *links])
     request = replace(
         repaired.draft.request,

@@ -1,0 +1,109 @@
+"""Choosing pip packages with uv, without running a setup.py that imports torch.
+
+uv is first denied every build backend. Each source release that it then needs to build is read as
+text. If that shows its requirements, or that it imports torch, they are declared to uv. Any other
+release may be run after all.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from envforge.engines.failures import NeedsBuild, Unsolvable
+from envforge.engines.uv import PipAnswer, PipTask, Uv
+from envforge.model.package import Package, version_key
+from envforge.model.target import Target
+from envforge.sources.contents import Contents
+from envforge.sources.indexes import PipIndexes
+
+if TYPE_CHECKING:
+    from envforge.sources.source_release import SourceFacts
+
+# A project's requirements as its build recipe states them; None if it has no recipe.
+RecipeRequires = Callable[[str], tuple[str, ...] | None]
+
+
+class PipResolver:
+    def __init__(self, indexes: PipIndexes, contents: Contents, recipes: RecipeRequires) -> None:
+        self._uv = Uv(indexes.sources)
+        self._indexes = indexes
+        self._contents = contents
+        self._recipes = recipes
+        self._examined: set[Package] = set()
+        self._declared: dict[tuple[str, str | None], tuple[str, ...]] = {}
+        self._names: dict[str, str] = {}  # by URL
+        self._read: dict[tuple[str, str], SourceFacts] = {}  # by name and version
+
+    def compile(self, task: PipTask, target: Target) -> PipAnswer:
+        """Raises Unsolvable. The packages have no `depends` yet: see `with_requirements`."""
+        while True:
+            declared = {**task.declared, **self._declared}
+            task = replace(task, declared=declared, names=dict(self._names))
+            try:
+                return self._ask_uv(task, target)
+            except NeedsBuild as failure:
+                if release := next((r for r in failure.releases if r not in self._examined), None):
+                    self._examine(release, task, target)
+                elif not task.may_build:
+                    # Behind a mirror that forbids caching, uv forgets what it has built.
+                    task = replace(task, may_build=True)
+                else:
+                    raise
+
+    def with_requirements(self, answer: PipAnswer, python: str, target: Target) -> PipAnswer:
+        """Fill in each package's `depends`, less those for another platform or Python."""
+        packages = self._contents.with_requirements(answer.packages)
+        packages = [p if p.is_wheel else self._completed_source(p) for p in packages]
+        return replace(answer, packages=[p.on(target.platform, python) for p in packages])
+
+    def imports_torch(self, source: Package) -> bool:
+        return self._facts(source).imports_torch
+
+    def _ask_uv(self, task: PipTask, target: Target) -> PipAnswer:
+        try:
+            answer = self._uv.compile(task, target)
+        except Unsolvable as failure:
+            self._indexes.require_admission(sorted(failure.not_found))
+            raise
+        self._indexes.require_admission((), answer.packages)
+        return answer
+
+    def _facts(self, source: Package) -> "SourceFacts":
+        """A branch of a repository that was read once is not cloned again for its commit."""
+        return self._read.get((source.name, source.version)) or self._contents.source_facts(source)
+
+    def _completed_source(self, source: Package) -> Package:
+        """From the release itself, since what uv asks about depends on what its cache holds."""
+        if source.version == "0":  # uv states none for a folder
+            source = replace(source, version=self._facts(replace(source, version="")).version)
+        return replace(source, depends=self._requirements(source) or ())
+
+    def _requirements(self, source: Package) -> tuple[str, ...] | None:
+        """None where only running its build would tell."""
+        if (stated := self._recipes(source.name)) is not None:
+            return stated
+        facts = self._facts(source)
+        return ("torch", *facts.requires) if facts.imports_torch else facts.certain_requires
+
+    def _examine(self, release: Package, task: PipTask, target: Target) -> None:
+        self._examined.add(release)
+        if (source := release if release.url else self._listed_sdist(release)) is None:
+            return
+        line = source.url if release.url else f"{source.name}=={source.version}"
+        # Any project may stand behind a URL, with extras that a declaration would hide.
+        if release.url and (facts := self._facts(source)).imports_torch:
+            self._read[facts.name, facts.version] = facts
+            self._names[source.url] = facts.name
+            source = replace(source, name=facts.name, version=facts.version)
+        if source.version and (requirements := self._requirements(source)) is not None:
+            self._declared[source.name, source.version] = requirements
+            return
+        # Run by itself, it leaves its metadata in uv's cache and the others still barred.
+        with suppress(Unsolvable):
+            self._ask_uv(replace(task, requirements=[line], may_build=True), target)
+
+    def _listed_sdist(self, release: Package) -> Package | None:
+        sdists = (file for file in self._indexes.builds(release.name) if not file.is_wheel)
+        wanted = version_key(release.version)
+        return next((file for file in sdists if version_key(file.version) == wanted), None)
