@@ -69,7 +69,7 @@ def test_only_what_applies_is_a_dependency(text, marker, needs):
     python = Release(3, 11) if "--python" in file.format.reader.flags else None
     [listing] = file.listings(Choice(platform=Platform.LINUX_64, python=python))
     found = {p.name: p.dependency_names for p in listing.packages}
-    found |= {pin.name: set(pin.depends) for pin in listing.pins}
+    found |= {pin.name: set(pin.depends or ()) for pin in listing.pins}
     assert found["tool"] == needs
 
 

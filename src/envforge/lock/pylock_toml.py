@@ -44,8 +44,8 @@ def _listings(source: LockText, choice: Choice) -> list[Listing]:
 
         def holds(marker: Marker, python: Release) -> bool:
             selected = {"extras": options, "dependency_groups": groups}
-            environment = {**choice.platform.marker_environment(python), **selected}
-            return marker.evaluate(environment, "lock_file")  # type: ignore[arg-type]
+            environment: dict[str, Any] = {**choice.platform.marker_environment(python), **selected}
+            return marker.evaluate(environment, "lock_file")
 
         pins = [(_pin(package, path), package.marker) for package in lock.packages]
         listings = [

@@ -17,6 +17,7 @@ from envforge.lock.reader import (
     wrong_platform,
 )
 from envforge.model.package import Package, normalize
+from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.system.files import read_text
 
@@ -64,7 +65,7 @@ def _pinned_python(path: Path) -> Release | None:
 class _Graph:
     def __init__(self, document: Entry, path: Path, choice: Choice) -> None:
         self._path = path
-        self._platform = choice.platform
+        self._platform: Platform = choice.platform
         self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in document["package"]:
             self._by_name[entry["name"]].append(entry)
