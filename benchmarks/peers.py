@@ -14,6 +14,7 @@ from timing import ENVFORGE, Command, compile_envforge, medians, print_table
 from envforge.lock.conda_lock import read_lock
 from envforge.sources.contents import Contents
 from envforge.spec.load import load_request
+from envforge.system.settings import Settings
 
 SPEC = Path(__file__).with_name("spec.yml").absolute()
 TOOLS = Path(__file__).parents[1].absolute() / ".tools" / "bin"
@@ -33,9 +34,9 @@ def envforge(folder: Path) -> Command:
 
 def pypi_names(folder: Path) -> dict[str, str]:
     """Both peers would fetch this map from a third host; a local one only speeds them up."""
-    os.environ["ENVFORGE_CACHE_DIR"] = f"{folder}/cache"
+    settings = Settings({**os.environ, "ENVFORGE_CACHE_DIR": f"{folder}/cache"})
     conda = [p for p in read_lock(folder / "locks/conda-lock.yml").packages if p.manager == "conda"]
-    found = Contents(offline=False).distributions(conda)
+    found = Contents(settings, offline=False).distributions(conda)
     return {distribution.package.name: name for name, distribution in found.items()}
 
 

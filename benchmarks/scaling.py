@@ -17,7 +17,7 @@ from peers import CUDA, SPEC
 from timing import ENVFORGE, Command, compile_envforge, medians, print_table
 
 from envforge.engines.conda import channel_urls
-from envforge.system import network
+from envforge.system.settings import Settings
 
 SUBDIRS = ("linux-64", "noarch")
 SECTIONS = {"packages": ".tar.bz2", "packages.conda": ".conda"}
@@ -26,7 +26,7 @@ Repodata = dict[str, Any]
 
 
 def download(url: str) -> Repodata:
-    packed = network.get(f"{url}/repodata.json.zst", {}, stream=False).content
+    packed = Settings.load().http.get(f"{url}/repodata.json.zst", stream=False).content
     repodata = json.loads(zstandard.ZstdDecompressor().decompressobj().decompress(packed))
     # The files themselves stay where they are.
     return repodata | {"repodata_version": 2, "info": {**repodata["info"], "base_url": f"{url}/"}}
@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     compile_envforge()
-    (url,) = channel_urls("conda-forge")
+    (url,) = channel_urls("conda-forge", Settings.load())
     with tempfile.TemporaryDirectory() as name:
         folder, commands = Path(name), []
         # In another process, since a child's peak memory starts from its parent's.

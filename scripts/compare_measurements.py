@@ -21,18 +21,20 @@ from envforge.model.package import Package
 from envforge.model.platform import Platform
 from envforge.model.sources import Sources
 from envforge.sources.indexes import PipIndexes
+from envforge.system.settings import Settings
 
 COMPARED = ("sass", "ptx", "partial_sass", "cuda", "cxx11_abi", "cxx_standard")
+SETTINGS = Settings.load()
 
 Row = dict[str, Any]
 
 
 def locate(row: Row, index_url: str | None) -> Package | None:
     if row["source"] == "pypi":
-        builds = PipIndexes(Sources(index_url=index_url)).builds(row["name"])
+        builds = PipIndexes(Sources(index_url=index_url), SETTINGS).builds(row["name"])
     else:
         channels = CondaChannels(
-            Sources(channels=(row["source"],)), Platform(row.get("platform", "linux-64"))
+            Sources(channels=(row["source"],)), Platform(row.get("platform", "linux-64")), SETTINGS
         )
         builds = channels.builds(row["name"])
     return next((build for build in builds if build.sha256 == row["sha256"]), None)
@@ -53,7 +55,9 @@ def compare(row: Row, package: Package | None) -> bool:
         if package is None:
             faults = [f"{row['source']} does not list it"]
         else:
-            faults = list(disagreements(row, measure(package, lambda _: None, full=True)))
+            faults = list(
+                disagreements(row, measure(package, lambda _: None, SETTINGS.http, full=True))
+            )
     except EnvforgeError as error:
         faults = [error.message]
     seconds = time.monotonic() - started

@@ -16,6 +16,7 @@ from envforge.model.platform import Platform
 from envforge.model.roles import Role, role_of
 from envforge.model.sources import DEFAULT_CHANNEL, Sources
 from envforge.sources.catalogue import tracked_builds
+from envforge.system.settings import Settings
 
 
 def needing_full_scan(builds: list[Package]) -> set[Package]:
@@ -31,13 +32,13 @@ def main() -> int:
     parser.add_argument("--again", action="store_true", help="measure bundled files again")
     options = parser.parse_args()
 
+    settings = Settings({**os.environ, "ENVFORGE_NO_BUNDLED_MATRIX": "1"})
     by_name = defaultdict(list)
     sources = Sources(channels=(DEFAULT_CHANNEL,))
-    for build in tracked_builds(sources, list(Platform)):
+    for build in tracked_builds(sources, settings, list(Platform)):
         by_name[normalize(build.name)].append(build)
 
-    os.environ["ENVFORGE_NO_BUNDLED_MATRIX"] = "1"
-    measurer = Measurer(Matrix(), outage_is_fatal=False, progress=print)
+    measurer = Measurer(Matrix(settings), outage_is_fatal=False, progress=print)
     failed = False
     for name in map(normalize, options.names or by_name):
         path = BUNDLED_DIR / f"{name}.json"

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from envforge.matrix.store import Matrix
+from envforge.system.settings import Settings
 from support.lock_texts import explicit, export, requirements
 
 
@@ -20,7 +21,7 @@ def pylock(*wheels):
 def bundled_wheel(name, start):
     row = next(
         build
-        for build in Matrix().builds(name)
+        for build in Matrix(Settings.load()).builds(name)
         if build.filename.startswith(start) and build.platform == "linux-64"
     )
     return name, f"https://example.org/packages/00/00/{'0' * 60}/{row.filename}", row.sha256

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from envforge.matrix.store import Matrix
+from envforge.system.settings import Settings
 from support.lock_texts import explicit, export, requirements
 from support.registry import Fault
 
@@ -167,7 +168,7 @@ def test_the_bundled_matrix_completes_conda_builds(check, end, evidence):
 
 def test_the_bundled_matrix_does_not_speak_for_another_index(world, check, monkeypatch):
     monkeypatch.delenv("ENVFORGE_NO_BUNDLED_MATRIX")
-    assert any(build.version == "2.8.0" for build in Matrix().builds("torch"))
+    assert any(build.version == "2.8.0" for build in Matrix(Settings.load()).builds("torch"))
     assert check(requirements(world, "torch==2.8.0")).verdicts == {"torch": "fails native"}
 
 

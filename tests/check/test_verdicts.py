@@ -12,6 +12,7 @@ from envforge.hardware.selection import TargetFlags
 from envforge.lock.conda_lock import read_lock, render_lock
 from envforge.model.lock import packages_digest
 from envforge.model.package import Package
+from envforge.system.settings import Settings
 
 LOCK = Path("locks/conda-lock.yml")
 
@@ -150,7 +151,7 @@ def test_markdown(envforge):
 
 def test_the_library_call_prints_nothing(capfd):
     Path("pins").write_text("torch==2.8.0\n")
-    outcome = check_file("pins", TargetFlags(gpus=("h100",)))
+    outcome = check_file("pins", TargetFlags(gpus=("h100",)), settings=Settings.load())
     assert (outcome.ok, outcome.results[0].verdict) == (True, "native")
     assert capfd.readouterr() == ("", "")
 

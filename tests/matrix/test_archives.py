@@ -13,6 +13,7 @@ from envforge.matrix.measure import measure
 from envforge.model.package import Package
 from envforge.sources import archive
 from envforge.sources.archive import CorruptBinary
+from envforge.system.settings import Settings
 from support import fatbins
 from support.registry import Channel, Index
 
@@ -31,7 +32,7 @@ def build(tmp_path, kind, library=LIBRARY):
 def scan(path, sha256=None):
     manager = "pip" if path.suffix == ".whl" else "conda"
     package = Package(manager=manager, name="tool", version="1", url=path.as_uri(), sha256=sha256)
-    return measure(package, lambda _: None, full=True)
+    return measure(package, lambda _: None, Settings.load().http, full=True)
 
 
 def conda_around(tmp_path, kind, tar):

@@ -9,6 +9,7 @@ from envforge.model.archs import best_arch
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of
 from envforge.sources.catalogue import tracked_packages
+from envforge.system.settings import Settings
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED_DIR.glob("*.json")), ids=lambda path: path.stem)
@@ -21,7 +22,7 @@ def test_every_row_reads_and_has_its_hash_and_method(path):
 
 def test_each_pypi_torch_agrees_with_a_full_scan_of_its_release():
     releases = {}
-    for build in Matrix().builds("torch"):
+    for build in Matrix(Settings.load()).builds("torch"):
         releases.setdefault((build.version, build.platform), []).append(build)
     assert min(map(version_key, (version for version, _ in releases))) == version_key("1.13.0")
     for builds in releases.values():
@@ -31,14 +32,14 @@ def test_each_pypi_torch_agrees_with_a_full_scan_of_its_release():
 
 def test_cudnn_loses_volta_at_9_11():
     volta = find_gpu("v100").capability
-    for build in Matrix().builds("nvidia-cudnn-cu12"):
+    for build in Matrix(Settings.load()).builds("nvidia-cudnn-cu12"):
         is_old = version_key(build.version) < version_key("9.11")
         assert bool(best_arch(build.sass, volta, None)) == is_old, build.filename
 
 
 def test_the_bundled_data_can_be_switched_off(monkeypatch):
     monkeypatch.setenv("ENVFORGE_NO_BUNDLED_MATRIX", "1")
-    assert Matrix().builds("torch") == []
+    assert Matrix(Settings.load()).builds("torch") == []
 
 
 @pytest.mark.parametrize(
@@ -91,16 +92,18 @@ def test_a_build_whose_hash_may_hide_another_cuda_is_no_sibling(stem, depends, h
     package = Package(
         manager="conda", name=name, version=version, build=build, url=url, depends=tuple(depends)
     )
-    assert any(row.version == version for row in Matrix().builds(name))
-    assert bool(siblings(package, Matrix().bundled(name))) == has_sibling
+    assert any(row.version == version for row in Matrix(Settings.load()).builds(name))
+    assert bool(siblings(package, Matrix(Settings.load()).bundled(name))) == has_sibling
 
 
 def test_a_torch_states_a_cuda_only_if_it_has_kernels():
-    assert all(bool(build.cuda) == build.has_kernels for build in Matrix().builds("torch"))
+    assert all(
+        bool(build.cuda) == build.has_kernels for build in Matrix(Settings.load()).builds("torch")
+    )
 
 
 def test_every_tracked_wheel_is_bundled_with_its_cuda():
     for name in tracked_packages().pip:
-        builds = [build for build in Matrix().builds(name) if build.has_kernels]
+        builds = [build for build in Matrix(Settings.load()).builds(name) if build.has_kernels]
         assert builds, name
         assert all(build.cuda for build in builds), name

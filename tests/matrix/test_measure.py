@@ -8,7 +8,8 @@ import pytest
 
 from envforge.matrix.measure import measure
 from envforge.model.package import Package
-from envforge.system.network import Unavailable, Unreachable, retries
+from envforge.system.network import Unavailable, Unreachable
+from envforge.system.settings import Settings
 from support.fatbins import container, library
 from support.registry import NEW_ABI, OLD_ABI, Channel, Fault, Index, Server, extension, kernels
 
@@ -25,7 +26,7 @@ def run(path, server=None, *, name="tool", full=False):
     manager = "pip" if path.suffix == ".whl" else "conda"
     sizes = []
     package = Package(manager=manager, name=name, version="2.5.1", url=url)
-    return measure(package, sizes.append, full=full), sum(sizes)
+    return measure(package, sizes.append, Settings.load().http, full=full), sum(sizes)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,7 @@ def test_cut_downloads_are_retried_a_bounded_number_of_times(large, full):
         pytest.raises(Unreachable, match="cut off"),
     ):
         run(paths[".conda"], server, full=full)
-    assert len(server.log) == 1 + retries()
+    assert len(server.log) == 1 + Settings.load().retries
 
 
 def test_a_missing_file_is_unavailable(tmp_path):

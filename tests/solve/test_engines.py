@@ -15,6 +15,7 @@ from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
+from envforge.system.settings import Settings
 
 CPU = Target(gpus=(), cuda=None, glibc=Release(2, 28), platform=Platform.LINUX_64)
 
@@ -22,14 +23,14 @@ CPU = Target(gpus=(), cuda=None, glibc=Release(2, 28), platform=Platform.LINUX_6
 @pytest.fixture
 def ask_uv(world):
     def ask(*requirements, **more):
-        uv = Uv(Sources(index_url=world.index.url))
+        uv = Uv(Sources(index_url=world.index.url), Settings.load())
         return uv.compile(PipTask(python="3.11.9", requirements=requirements, **more), CPU)
 
     return ask
 
 
 def test_an_excluded_conda_build_is_named_in_plain_words(world):
-    channels = CondaChannels(Sources(channels=(world.channel.url,)), CPU.platform)
+    channels = CondaChannels(Sources(channels=(world.channel.url,)), CPU.platform, Settings.load())
     with pytest.raises(VersionConflict) as caught:
         channels.solve(["pip"], [], CPU, patches={}, excluded=channels.builds("python"))
     assert caught.value.names == {"pip", "python"}

@@ -8,6 +8,7 @@ from envforge.data import load_facts
 from envforge.lock.conda_lock import read_lock
 from envforge.model.package import Package
 from envforge.sources.source_release import read_source
+from envforge.system.settings import Settings
 from support.world import MID, OLD
 
 H100 = ("--gpu", "h100", "--cuda", "12.2")
@@ -123,7 +124,9 @@ def test_a_users_recipe_names_its_source_and_its_torch(world):
 def test_only_spelt_out_requirements_count_as_certain(tmp_path, arguments, requires):
     (tmp_path / "setup.py").write_text(f"needs = ['a']\nneeds += ['b']\nsetup({arguments})")
     source = Package(manager="pip", name="plain", version="1", url=tmp_path.as_uri())
-    assert read_source(source).certain_requires == (None if requires is None else (*requires,))
+    assert read_source(source, Settings.load()).certain_requires == (
+        None if requires is None else (*requires,)
+    )
 
 
 def test_a_plain_source_release_is_locked_unrun_and_needs_no_script(world, ran):

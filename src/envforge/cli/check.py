@@ -65,15 +65,18 @@ def check(
     """
     from envforge.commands.check.run import check_file
     from envforge.hardware.selection import TargetFlags
-    from envforge.model.sources import Sources, parse_cutoff
+    from envforge.model.sources import Sources
     from envforge.report import check as check_report
     from envforge.report import grid
+    from envforge.sources.selection import parse_cutoff
+    from envforge.system.settings import Settings
 
     outcome = check_file(
         file,
         TargetFlags(
             tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, all_targets, targets_file
         ),
+        settings=Settings.load(),
         sources=Sources(
             channels=tuple(channel or ()),
             override_channels=override_channels,

@@ -54,12 +54,13 @@ def show(
     from envforge.matrix.store import Matrix
     from envforge.report import grid
     from envforge.report import matrix as matrix_report
+    from envforge.system.settings import Settings
 
     flags = TargetFlags(
         tuple(gpu or ()), driver, cuda, glibc, platform, target=target, targets_file=targets_file
     )
     gpus, level, only = _narrowing(flags, strict_driver)
-    matrix = Matrix()
+    matrix = Matrix(Settings.load())
     names = [] if name else overview.gpu_package_names(matrix)
     has_torch = "torch" in map(overview.family_of, names)
     wanted = [name] if name else ["torch"] if has_torch else names
@@ -142,13 +143,14 @@ def measure(
     from envforge.matrix.store import Matrix
     from envforge.report import grid
     from envforge.report import matrix as matrix_report
+    from envforge.system.settings import Settings
 
     if is_prefix(location):
         builds = measure_prefix(location, full=not quick)
         document, lines = matrix_report.prefix_json(builds), matrix_report.prefix_lines(builds)
     else:
         sizes: list[int] = []
-        build = measure_location(location, Matrix(), sizes.append, full=not quick)
+        build = measure_location(location, Matrix(Settings.load()), sizes.append, full=not quick)
         document = {**build.to_json(), "measuring_bytes": sum(sizes)}
         lines = matrix_report.measurement_lines(build, typical_gpus(), _newest_driver())
     if as_json:
@@ -189,8 +191,10 @@ def update(
     from envforge.hardware.description import parse_description
     from envforge.model.platform import Platform
     from envforge.model.request import Request
-    from envforge.model.sources import Sources, combine, parse_cutoff
+    from envforge.model.sources import Sources
     from envforge.sources.catalogue import tracked_builds
+    from envforge.sources.selection import combine, parse_cutoff
+    from envforge.system.settings import Settings
 
     flags = Sources(
         channels=tuple(channel or ()),
@@ -204,14 +208,18 @@ def update(
     )
     only = parse_description(platform=platform).platform
     platforms = [Platform(only)] if only else list(Platform)
-    builds = tracked_builds(combine(flags, Request())[0], platforms, with_aliases(names or ()))
+    settings = Settings.load()
+    sources = combine(flags, Request(), settings)[0]
+    builds = tracked_builds(sources, settings, platforms, with_aliases(names or ()))
     found = {family_of(build.name) for build in builds}
     if absent := [name for name in names or () if family_of(name) not in found]:
         raise InputError(
             f"No channel or index in use has a CUDA build or a Linux wheel of {', '.join(absent)}.",
             "Check the name, or name its source with -c, --index-url or --find-links.",
         )
-    done = update_matrix(builds, offline=offline, dry_run=dry_run, progress=console.progress)
+    done = update_matrix(
+        builds, settings, offline=offline, dry_run=dry_run, progress=console.progress
+    )
     for filename, reason in done.failures.items():
         console.warn(f"{filename} was not measured: {reason}.")
     if as_json:

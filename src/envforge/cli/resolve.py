@@ -109,12 +109,15 @@ def resolve(
     from envforge.commands.resolve_job import Job
     from envforge.hardware.selection import TargetFlags
     from envforge.model.policy import Policy
-    from envforge.model.sources import Sources, parse_cutoff
+    from envforge.model.sources import Sources
     from envforge.solve.building import Building
+    from envforge.sources.selection import parse_cutoff
+    from envforge.system.settings import Settings
 
     if locked and update:
         raise InputError("--locked and --update contradict each other.", "Drop one of them.")
     job = Job(
+        settings=Settings.load(),
         files=tuple(files or ()),
         conda=tuple(specs or ()),
         pip=tuple(pip or ()),

@@ -8,6 +8,7 @@ from envforge.matrix.measurer import Measurer, Progress
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
 from envforge.model.roles import conda_name, package_facts, project_name
+from envforge.system.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +28,14 @@ def with_aliases(names: Sequence[str]) -> list[str]:
 
 
 def update_matrix(
-    builds: Sequence[Package], *, offline: bool, dry_run: bool, progress: Progress
+    builds: Sequence[Package],
+    settings: Settings,
+    *,
+    offline: bool,
+    dry_run: bool,
+    progress: Progress,
 ) -> Update:
-    matrix, numbers = Matrix(), count(1)
+    matrix, numbers = Matrix(settings), count(1)
     builds = list(dict.fromkeys(builds))
     missing = [build for build in builds if not matrix.find(build)]
     size = sum(build.size or 0 for build in missing)

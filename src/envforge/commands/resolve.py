@@ -48,7 +48,7 @@ def run_job(job: Job, progress: Progress = quiet) -> Outcome:
     outcome = Outcome()
     locks = [read_earlier(task.folder, task.target.platform, outcome.warnings) for task in tasks]
     require_known(job.update, locks)
-    first = Workspace(tasks[0].sources, job.building, progress)
+    first = Workspace(tasks[0].sources, job.building, job.settings, progress)
     request = tasks[0].request
     names = [spec.name for spec in request.conda] + ["python", "pip"] * bool(request.pip)
     first.channels(tasks[0].target.platform).start_loading(names)

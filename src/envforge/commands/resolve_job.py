@@ -11,18 +11,21 @@ from envforge.lock.staleness import request_digest, why_stale
 from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME
 from envforge.model.policy import Policy
 from envforge.model.request import Request
-from envforge.model.sources import Sources, combine
+from envforge.model.sources import Sources
 from envforge.model.target import Target
 from envforge.solve.building import Building
 from envforge.solve.mpi import with_mpi
+from envforge.sources.selection import combine
 from envforge.spec.load import load_request, require_valid
 from envforge.system.credentials import is_secret_setting
+from envforge.system.settings import Settings
 
 DEFAULT_OUTPUT = Path("locks")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    settings: Settings
     files: tuple[Path, ...] = ()
     conda: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
@@ -95,7 +98,7 @@ def _staleness(task: Task) -> Iterator[str]:
 
 
 def _task(job: Job, target: Target) -> Task:
-    sources, request, warnings = combine(job.sources, _read_request(job, target))
+    sources, request, warnings = combine(job.sources, _read_request(job, target), job.settings)
     if secret := [name for name, value in request.variables if is_secret_setting(name, value)]:
         kept = tuple(pair for pair in request.variables if pair[0] not in secret)
         request = replace(request, variables=kept)

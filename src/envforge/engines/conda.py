@@ -33,10 +33,8 @@ from envforge.model.package import Package, normalize, requirement_name
 from envforge.model.platform import Platform, VirtualPackage
 from envforge.model.sources import Sources
 from envforge.model.target import Target
-from envforge.system import network
-from envforge.system.cache import cache_dir
-from envforge.system.credentials import expand_variables, set_login_aside
-from envforge.system.site_settings import channel_addresses, export_network_settings
+from envforge.system.credentials import redact
+from envforge.system.settings import Settings
 
 # An excluded build keeps its place in its channel, so that the solver cannot fall through to a
 # channel of lower priority, and gains this dependency, which nothing provides.
@@ -66,14 +64,15 @@ class _RecordSource:
         return [name for subdir, name in self.records if subdir == str(platform)]
 
 
-def channel_urls(channel: str) -> list[str]:
-    members = channel_addresses(channel) or addresses().channel_groups.get(channel)
+def channel_urls(channel: str, settings: Settings) -> list[str]:
+    logins = settings.logins
+    members = settings.site.channel_addresses(channel) or addresses().channel_groups.get(channel)
     try:
-        named = (set_login_aside(expand_variables(url)) for url in members or [channel])
+        named = (logins.set_aside(logins.expand(url)) for url in members or [channel])
         return [Channel(address).base_url.rstrip("/") for address in named]
     except InvalidChannelError as error:
         raise InputError(
-            f"{network.redact(channel)} is not a channel: {error}.",
+            f"{redact(channel)} is not a channel: {error}.",
             "Give a name such as conda-forge, a URL or a folder.",
         ) from error
 
@@ -81,19 +80,19 @@ def channel_urls(channel: str) -> list[str]:
 class CondaChannels:
     """The records of some channels for one platform, loaded as they are needed."""
 
-    def __init__(self, sources: Sources, platform: Platform) -> None:
+    def __init__(self, sources: Sources, platform: Platform, settings: Settings) -> None:
+        self._settings = settings
         self._sources = sources
         self._platform = platform
         self._subdirs = [Subdir(platform), Subdir("noarch")]
-        urls = (url for channel in sources.channels for url in channel_urls(channel))
+        urls = (url for channel in sources.channels for url in channel_urls(channel, settings))
         self._urls = list({_bare(url): url for url in urls}.values())
-        export_network_settings()
         self._gateway = Gateway(
-            cache_dir=cache_dir("repodata"),
+            cache_dir=settings.cache_dir("repodata"),
             default_config=SourceConfig(
                 cache_action="force-cache-only" if sources.offline else "cache-or-fetch"
             ),
-            client=client_for(self._urls),
+            client=client_for(self._urls, settings),
         )
         self._served = {url: _RecordSource() for url in self._urls}
         self._records: dict[str, list[RepoDataRecord]] = {}
@@ -171,7 +170,7 @@ class CondaChannels:
 
     def matching(self, spec: str) -> list[Package]:
         if spec not in self._matching:
-            parsed, name = _match_spec(spec), _spec_name(spec)
+            parsed, name = self._match_spec(spec), _spec_name(spec)
             builds = self.builds(name)
             self._matching[spec] = [p for p in builds if parsed.matches(self._packages[name][p])]
         return self._matching[spec]
@@ -220,12 +219,12 @@ class CondaChannels:
         plain = chain.from_iterable(self._records.values()) if is_single else ()
         task = solve(
             [] if is_single else list(self._served.values()),
-            [_match_spec(spec) for spec in specs],
+            [self._match_spec(spec) for spec in specs],
             additional_packages=list(filter(self._is_old_enough, plain)),
             locked_packages=self._records_of(preferred, patches),
             gateway=self._gateway,
             platforms=self._subdirs,
-            constraints=[_match_spec(spec) for spec in constraints],
+            constraints=[self._match_spec(spec) for spec in constraints],
             virtual_packages=[
                 GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
                 for name, version, build in machine
@@ -238,8 +237,15 @@ class CondaChannels:
         try:
             records = asyncio.run(task)
         except SolverError as error:
-            raise self._conflict(network.redact(str(error))) from error
+            raise self._conflict(redact(str(error))) from error
         return sorted(map(self._package, records), key=lambda package: package.name)
+
+    def _match_spec(self, spec: str) -> MatchSpec:
+        """`channel::name` must name the channel by the address that this site has for it."""
+        channel, _, rest = spec.rpartition("::")
+        channel = re.sub(r"/(linux-\w+|noarch)$", "", channel)
+        urls = channel_urls(channel, self._settings) if channel else []
+        return MatchSpec(f"{urls[0]}::{rest}" if urls else spec)
 
     def _conflict(self, text: str) -> VersionConflict:
         names = names_in(text) & set(map(normalize, self._records))
@@ -282,8 +288,8 @@ class CondaChannels:
         return [by_channel.pop(_bare(url), []) for url in self._urls]
 
     def _unreadable(self, error: GatewayError) -> OutsideError:
-        detail = network.redact(re.sub(r"\s+", " ", str(error)).strip())
-        channels = ", ".join(map(network.redact, self._sources.channels))
+        detail = redact(re.sub(r"\s+", " ", str(error)).strip())
+        channels = ", ".join(map(redact, self._sources.channels))
         if self._sources.offline:
             return OutsideError(
                 f"The cache has no package list for {channels}: {detail}",
@@ -329,20 +335,12 @@ class CondaChannels:
                 self._patched[package] = (patch, constrains)
 
 
-def _match_spec(spec: str) -> MatchSpec:
-    """`channel::name` must name the channel by the address that this site has for it."""
-    channel, _, rest = spec.rpartition("::")
-    channel = re.sub(r"/(linux-\w+|noarch)$", "", channel)
-    urls = channel_urls(channel) if channel else []
-    return MatchSpec(f"{urls[0]}::{rest}" if urls else spec)
-
-
 def _spec_name(spec: str) -> str:
     return requirement_name(spec).lower()
 
 
 def _bare(url: str) -> str:
-    return network.redact(url.rstrip("/") + "/")
+    return redact(url.rstrip("/") + "/")
 
 
 def _virtual_packages(target: Target) -> list[VirtualPackage]:

@@ -15,19 +15,20 @@ from rattler.networking.middleware import (
     S3Middleware,
 )
 
-from envforge.system import network
-from envforge.system.credentials import login_for, with_token
+from envforge.system.settings import Settings
 
 
-def client_for(channel_urls: Sequence[str]) -> Client:
+def client_for(channel_urls: Sequence[str], settings: Settings) -> Client:
     """Credentials are added on the way out: rattler writes a channel's URL into its cache."""
+    settings.export_network()
     # rattler's limit is on a whole request, and a channel's package list is large.
-    timeout = 5 * network.timeout_seconds()
+    timeout = 5 * settings.timeout_seconds
+    login_for, with_token = settings.logins.login_for, settings.logins.with_token
     logins = {urlsplit(url): login for url in channel_urls if (login := login_for(f"{url}/"))}
     folders = (f"{url}/" for url in channel_urls)
     tokens = {url: [with_token(url)] for url in folders if with_token(url) != url}
     if not (logins or tokens):
-        return Client.default_client(max_retries=network.retries(), timeout=timeout)
+        return Client.default_client(max_retries=settings.retries, timeout=timeout)
 
     def headers(host: str, path: str) -> dict[str, str] | None:
         for channel in sorted(logins, key=lambda channel: -len(channel.path)):
@@ -38,7 +39,7 @@ def client_for(channel_urls: Sequence[str]) -> Client:
 
     return Client(
         [
-            RetryMiddleware(network.retries()),
+            RetryMiddleware(settings.retries),
             AddHeadersMiddleware(headers),
             MirrorMiddleware(tokens),
             AuthenticationMiddleware(),

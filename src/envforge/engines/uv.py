@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import tomllib
@@ -21,17 +20,17 @@ from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
 from envforge.engines.failures import MissingExtra, NeedsBuild, NoUsableFile, Unsolvable, Yanked
+from envforge.engines.pip_urls import index_urls
 from envforge.engines.uv_messages import DamagedCache, read_failure, read_warnings
 from envforge.errors import InputError
 from envforge.model.package import Package, normalize
 from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
-from envforge.system import network
-from envforge.system.cache import cache_dir
+from envforge.system import process
+from envforge.system.credentials import redact
 from envforge.system.files import replace_files
-from envforge.system.git import HOOK_VARIABLES
-from envforge.system.site_settings import export_network_settings
+from envforge.system.settings import Settings, ambient
 
 # The manylinux levels that `--python-platform` takes.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
@@ -77,7 +76,8 @@ class PipAnswer:
 class Uv:
     """uv, resolving from one set of sources."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, settings: Settings) -> None:
+        self._settings = settings
         self._sources = sources
         self._answers: dict[str, PipAnswer | Unsolvable] = {}
 
@@ -92,7 +92,7 @@ class Uv:
                 known = self._answers.items()
                 self._answers = {k: a for k, a in known if not isinstance(a, NeedsBuild)}
             try:
-                self._answers[key] = compile_requirements(task, self._sources, target)
+                self._answers[key] = self._compile(task, target)
             except Unsolvable as failure:
                 self._answers[key] = failure
         answer = self._answers[key]
@@ -100,46 +100,50 @@ class Uv:
             raise answer
         return answer
 
+    def _compile(self, task: PipTask, target: Target) -> PipAnswer:
+        task = replace(task, requirements=[_with_name(r, task.names) for r in task.requirements])
+        try:
+            return self._compile_once(task, target)
+        except DamagedCache:
+            if self._sources.offline:
+                raise
+        self._run("cache", "clean", "--no-config")
+        return self._compile_once(task, target)
+
+    def _compile_once(self, task: PipTask, target: Target) -> PipAnswer:
+        sources, settings = self._sources, self._settings
+        wheels = {s.name: _stub_wheel(s, settings.cache_dir("stubs")).as_uri() for s in task.stubs}
+        stubs = {name: f"{name} @ {url}" for name, url in wheels.items()}
+        with tempfile.TemporaryDirectory(prefix="envforge-") as name:
+            folder = Path(name).resolve()
+            files = {
+                "in.txt": task.requirements,
+                "limits.txt": [*task.constraints, *stubs.values()],
+                "backends.txt": [f"{backend}<0" for backend in _BUILD_BACKENDS],
+                "offered.html": map(_link, task.offered),
+                "uv.toml": _configuration(task, sources, settings, folder),
+                "pylock.toml": _preferences(task.preferred),
+            }
+            for filename, lines in files.items():
+                (folder / filename).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+            done = self._run("pip", "compile", *_arguments(task, sources, target), folder=folder)
+            pylock = tomllib.loads((folder / "pylock.toml").read_text(encoding="utf-8"))
+        messages = redact(done.stderr)
+        for name, line in stubs.items():
+            messages = messages.replace(line, name)
+        if done.code:
+            raise read_failure(messages, done.code, _unnamed_urls(task))
+        entries = (entry for entry in pylock.get("packages", ()) if entry["name"] not in stubs)
+        packages = [_package(entry, task, target, folder) for entry in entries]
+        return PipAnswer(packages, list(read_warnings(messages)))
+
+    def _run(self, *arguments: str, folder: Path | None = None) -> process.Finished:
+        variables = uv_environment(self._settings)
+        return process.run([find_uv_bin(), *arguments], variables, folder=folder)
+
 
 def compile_requirements(task: PipTask, sources: Sources, target: Target) -> PipAnswer:
-    task = replace(task, requirements=[_with_name(line, task.names) for line in task.requirements])
-    try:
-        return _compile(task, sources, target)
-    except DamagedCache:
-        if sources.offline:
-            raise
-    clean = [find_uv_bin(), "cache", "clean", "--no-config"]
-    subprocess.run(clean, env=uv_environment(), capture_output=True, check=False)
-    return _compile(task, sources, target)
-
-
-def _compile(task: PipTask, sources: Sources, target: Target) -> PipAnswer:
-    with tempfile.TemporaryDirectory(prefix="envforge-") as name:
-        folder = Path(name).resolve()
-        stubs = [f"{stub.name} @ {_stub_wheel(stub).as_uri()}" for stub in task.stubs]
-        (folder / "in.txt").write_text("\n".join(task.requirements), encoding="utf-8")
-        (folder / "limits.txt").write_text("\n".join([*task.constraints, *stubs, ""]), "utf-8")
-        barred = () if task.may_build else _BUILD_BACKENDS
-        (folder / "backends.txt").write_text("".join(f"{name}<0\n" for name in barred))
-        (folder / "uv.toml").write_text(_settings(task, sources, folder), encoding="utf-8")
-        (folder / "pylock.toml").write_text(_preferences(task.preferred), encoding="utf-8")
-        done = subprocess.run(
-            [find_uv_bin(), "pip", "compile", *_arguments(task, sources, target)],
-            cwd=folder,
-            env=uv_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        pylock = (folder / "pylock.toml").read_text(encoding="utf-8")
-    messages = _tidy(done.stderr, task)
-    if done.returncode:
-        raise read_failure(messages, done.returncode, _unnamed_urls(task))
-    stubbed = {stub.name for stub in task.stubs}
-    entries = [e for e in tomllib.loads(pylock).get("packages", ()) if e["name"] not in stubbed]
-    packages = [_package(entry, task, target, folder) for entry in entries]
-    return PipAnswer(packages, list(read_warnings(messages)))
+    return Uv(sources, ambient()).compile(task, target)  # TRANSITIONAL: for install/
 
 
 def _unnamed_urls(task: PipTask) -> list[str]:
@@ -157,19 +161,21 @@ def _with_name(line: str, names: Mapping[str, str]) -> str:
     return f"{name}{found['extras'] or ''} @ {_url(found)}{found['marker']}"
 
 
-def uv_environment() -> dict[str, str]:
+def uv_environment(settings: Settings | None = None) -> dict[str, str]:
     """The variables to run uv with, less those of its own that would change its answer."""
-    export_network_settings()
+    settings = settings or ambient()  # TRANSITIONAL default
     kept = {
         name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("UV_", *HOOK_VARIABLES))
+        for name, value in settings.child_environment().items()
+        if not name.startswith("UV_")
         or (name.startswith(_KEPT_SETTINGS) and name != "UV_INDEX_URL")
     }
-    fixed = {"UV_CACHE_DIR": str(cache_dir("uv")), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
-    defaults = {"GIT_TERMINAL_PROMPT": "0", "UV_HTTP_TIMEOUT": str(network.timeout_seconds())}
-    defaults["UV_HTTP_RETRIES"] = str(network.retries())
-    return {**defaults, **kept, **fixed}
+    limits = {
+        "UV_HTTP_TIMEOUT": str(settings.timeout_seconds),
+        "UV_HTTP_RETRIES": str(settings.retries),
+    }
+    fixed = {"UV_CACHE_DIR": str(settings.cache_dir("uv")), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
+    return limits | kept | fixed
 
 
 def _arguments(task: PipTask, sources: Sources, target: Target) -> list[str]:
@@ -180,14 +186,9 @@ def _arguments(task: PipTask, sources: Sources, target: Target) -> list[str]:
             "Use a target with glibc 2.17 or newer.",
         )
     arguments = ["in.txt", "--constraints=limits.txt", "--config-file=uv.toml", "--no-header"]
-    arguments += [
-        "--output-file=pylock.toml",
-        "--generate-hashes",
-        "--no-sources",
-        "--system-certs",
-    ]
+    arguments += ["--output-file=pylock.toml", "--generate-hashes", "--no-sources"]
     arguments += [] if task.may_build else ["--build-constraints=backends.txt"]
-    arguments += [f"--python={sys.executable}", "--no-python-downloads"]
+    arguments += [f"--python={sys.executable}", "--no-python-downloads", "--system-certs"]
     arguments += [f"--python-version={task.python}"]
     arguments += [f"--python-platform={target.platform.machine}-manylinux_2_{minor}"]
     # Spec files are written for pip, which takes the best version across all indexes.
@@ -198,44 +199,41 @@ def _arguments(task: PipTask, sources: Sources, target: Target) -> list[str]:
     return arguments
 
 
-def _settings(task: PipTask, sources: Sources, folder: Path) -> str:
-    """The text of uv.toml. As an argument, an index's password would show in the process list."""
-    find_links = list(sources.find_links)
-    if task.offered:
-        (folder / "offered.html").write_text(_links_page(task.offered), encoding="utf-8")
-        find_links.append((folder / "offered.html").as_uri())
-    lines = [f"find-links = {_toml(find_links)}"]
-    main, extras = sources.index_urls()
+def _configuration(task: PipTask, sources: Sources, settings: Settings, folder: Path) -> list[str]:
+    """The lines of uv.toml. As an argument, an index's password would show in the process list."""
+    offered = [(folder / "offered.html").as_uri()] if task.offered else []
+    main, extras = index_urls(sources, settings)
+    lines = [f"find-links = {_toml([*sources.find_links, *offered])}"]
     lines += [f"extra-index-url = {_toml(extras)}"]
     lines += [f"index-url = {_toml(main)}"] if main else []
     for (name, version), requirements in task.declared.items():
         lines += ["[[dependency-metadata]]", f"name = {_toml(name)}"]
         lines += [f"version = {_toml(version)}"] if version else []
         lines += [f"requires-dist = {_toml(requirements)}"]
-    return "\n".join(lines)
+    return lines
 
 
-def _preferences(packages: Sequence[Package]) -> str:
+def _preferences(packages: Sequence[Package]) -> list[str]:
     """A pylock.toml of these versions: uv prefers what its output file already holds."""
     lines = ['lock-version = "1.0"', 'created-by = "envforge"']
     for package in packages:
         lines += ["[[packages]]", f"name = {_toml(package.name)}"]
         lines += [f"version = {_toml(package.version)}"]
-    return "\n".join(lines if packages else [*lines, "packages = []"])
+    return lines if packages else [*lines, "packages = []"]
 
 
 def _toml(value: str | Sequence[str]) -> str:
     return json.dumps(value if isinstance(value, str) else list(value), ensure_ascii=False)
 
 
-def _links_page(packages: Sequence[Package]) -> str:
-    links = ((p.url + (f"#sha256={p.sha256}" if p.sha256 else ""), p.filename) for p in packages)
-    return "".join(f'<a href="{escape(url)}">{escape(name)}</a>\n' for url, name in links)
+def _link(file: Package) -> str:
+    url = file.url + (f"#sha256={file.sha256}" if file.sha256 else "")
+    return f'<a href="{escape(url)}">{escape(file.filename)}</a>'
 
 
-def _stub_wheel(stub: Stub) -> Path:
+def _stub_wheel(stub: Stub, folder: Path) -> Path:
     stem = f"{stub.name.replace('-', '_')}-{stub.version}"
-    extras = {extra for text in stub.extra_requirements for extra in _extras_in(text)}
+    extras = set(re.findall(r"""extra\s*==\s*['"]([^'"]+)""", "\n".join(stub.extra_requirements)))
     metadata = "".join(
         [
             f"Metadata-Version: 2.1\nName: {stub.name}\nVersion: {stub.version}\n",
@@ -244,7 +242,7 @@ def _stub_wheel(stub: Stub) -> Path:
         ]
     )
     digest = hashlib.sha256(metadata.encode()).hexdigest()[:16]
-    path = cache_dir("stubs", digest, f"{stem}-py3-none-any.whl")
+    path = folder / digest / f"{stem}-py3-none-any.whl"
     files = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\nTag: py3-none-any\n", "RECORD": ""}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as wheel:
@@ -253,17 +251,6 @@ def _stub_wheel(stub: Stub) -> Path:
     if not path.exists() or path.read_bytes() != buffer.getvalue():
         replace_files({path: buffer.getvalue()})
     return path
-
-
-def _extras_in(requirement: str) -> list[str]:
-    return re.findall(r"""extra\s*==\s*['"]([^'"]+)""", requirement)
-
-
-def _tidy(stderr: str, task: PipTask) -> str:
-    text = network.redact(stderr)
-    for stub in task.stubs:
-        text = text.replace(f"{stub.name} @ {_stub_wheel(stub).as_uri()}", stub.name)
-    return text
 
 
 def _package(entry: dict[str, Any], task: PipTask, target: Target, folder: Path) -> Package:

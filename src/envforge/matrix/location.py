@@ -23,8 +23,9 @@ from envforge.model.package import Package
 from envforge.sources.archive import Member, conda_members, file_member, wheel_members
 from envforge.sources.metadata import dist_info_text, index_json, wheel_metadata, wheel_tag
 from envforge.sources.package_file import open_package, with_checked_hash
-from envforge.system.download import ByteCounter
-from envforge.system.network import local_path, redact
+from envforge.system.credentials import redact
+from envforge.system.http import ByteCounter
+from envforge.system.network import local_path
 
 _KINDS = "Give a .conda, .tar.bz2 or .whl file, a library, a folder or an installed environment."
 
@@ -57,7 +58,7 @@ def measure_location(
     url, fragment = (path.absolute().as_uri(), "") if path else urldefrag(location)
     stated = re.fullmatch(r"(?:sha256[=:])?([0-9a-f]{64})", fragment)
     unnamed = Package(manager="pip", name="", version="", url=url, sha256=stated and stated[1])
-    with open_package(unnamed, count, whole=full) as file:
+    with open_package(unnamed, matrix.settings.http, count, whole=full) as file:
         start = file.read(len(MAGIC))
         if start.startswith(BINARY_STARTS):
             return _measure_library(unnamed, file, full=full)

@@ -16,7 +16,8 @@ from envforge.model.roles import Role
 from envforge.sources.archive import Member, conda_members, wheel_members
 from envforge.sources.metadata import index_json, wheel_metadata
 from envforge.sources.package_file import open_package, with_checked_hash
-from envforge.system.download import ByteCounter
+from envforge.system.http import ByteCounter, Http
+from envforge.system.settings import ambient
 
 # Below this, one download that the hash can vouch for costs less than many range requests.
 _SMALL_PACKAGE = 4 << 20
@@ -29,9 +30,12 @@ _GPU_IMPORT = re.compile(rb"libcud(a|art)[.-]|__cudaRegister|libnvrtc|libc10|lib
 _ARCH_LIST = re.compile(rb"((?:(?:sm|compute)_\d{2,3}[af]? )+(?:sm|compute)_\d{2,3}[af]?)\0")
 
 
-def measure(package: Package, count: ByteCounter, *, full: bool = False) -> Measurement:
+def measure(
+    package: Package, count: ByteCounter, http: Http | None = None, *, full: bool = False
+) -> Measurement:
+    http = http or ambient().http  # TRANSITIONAL default
     whole = full or (package.size or _SMALL_PACKAGE) < _SMALL_PACKAGE
-    with open_package(package, count, whole=whole) as file:
+    with open_package(package, http, count, whole=whole) as file:
         return measure_open(package, file, whole=whole)
 
 

@@ -68,7 +68,8 @@ class Measurer:
             return ReadFailure("offline", why)
         self._progress(f"Measuring {package.filename}")
         try:
-            self.matrix.add(package, measure(package, self._count, full=full))
+            http = self.matrix.settings.http
+            self.matrix.add(package, measure(package, self._count, http, full=full))
         except CorruptBinary as error:
             return ReadFailure("corrupt", error.message.rstrip("."))
         except Unavailable as error:

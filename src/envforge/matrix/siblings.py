@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from envforge.matrix.measurement import Measurement
-from envforge.model.package import Package
+from envforge.model.package import Package, parse_conda_filename
 from envforge.model.profile import profile_of
 
 _HASH = re.compile(r"h[0-9a-f]{7}")
@@ -33,8 +33,8 @@ def siblings(package: Package, among: Iterable[Measurement]) -> list[Measurement
 
 def build_of(filename: str) -> str:
     """The build string in a conda file name; empty for a wheel."""
-    match = re.fullmatch(r".*-([^-]+)\.(conda|tar\.bz2)", filename)
-    return match[1] if match else ""
+    parts = parse_conda_filename(filename)
+    return parts.build if parts else ""
 
 
 def build_number(filename: str) -> int:

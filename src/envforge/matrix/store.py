@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -12,9 +11,11 @@ from envforge.data import DATA_DIR
 from envforge.matrix.measurement import FORMAT_VERSION, Measurement
 from envforge.matrix.siblings import siblings
 from envforge.model.package import Package, normalize, version_key
-from envforge.system.cache import cache_dir, read_entry, write_entry
+from envforge.system.cache import read_entry, write_entry
+from envforge.system.credentials import redact
 from envforge.system.files import replace_files
-from envforge.system.network import local_path, redact
+from envforge.system.network import local_path
+from envforge.system.settings import Settings, ambient
 
 BUNDLED_DIR = DATA_DIR / "matrix"
 
@@ -47,12 +48,12 @@ def _listing(folder: Path) -> frozenset[str]:
 
 
 class Matrix:
-    def __init__(self) -> None:
-        use_bundled = os.environ.get("ENVFORGE_NO_BUNDLED_MATRIX", "") in ("", "0")
-        self._cache = cache_dir("measurements")
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings = settings or ambient()  # TRANSITIONAL default
+        self._cache = settings.cache_dir("measurements")
         # Most packages have no measurements, and one listing spares a look for each.
         self._with_cached = _listing(self._cache)
-        self._with_bundled = _listing(BUNDLED_DIR) if use_bundled else frozenset()
+        self._with_bundled = _listing(BUNDLED_DIR) if settings.use_bundled_matrix else frozenset()
         self._bundled: dict[str, dict[str, Measurement]] = {}
         self._cached: dict[str, dict[str, Measurement]] = {}
 

@@ -20,7 +20,7 @@ from envforge.solve.gate import known_fault
 from envforge.solve.nearest import dependents, version_in
 from envforge.solve.search import Stuck
 from envforge.solve.workspace import Workspace
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 _MAX_PINS_TRIED = 6
 _MAX_CUDA_BUILDS = 3

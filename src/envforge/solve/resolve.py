@@ -22,7 +22,7 @@ from envforge.solve.newest_torch import with_newest_torch
 from envforge.solve.passed_over import NewerTorches
 from envforge.solve.search import Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 
 @dataclass(frozen=True, kw_only=True)

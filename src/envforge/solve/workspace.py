@@ -13,21 +13,25 @@ from envforge.solve.building import Building
 from envforge.sources.contents import Contents
 from envforge.sources.indexes import PipIndexes
 from envforge.sources.pip_resolver import PipResolver
+from envforge.system.settings import Settings
 
 
 class Workspace:
-    def __init__(self, sources: Sources, building: Building, progress: Progress = quiet) -> None:
+    def __init__(
+        self, sources: Sources, building: Building, settings: Settings, progress: Progress = quiet
+    ) -> None:
         self.building = building
+        self.settings = settings
         self.progress = progress
-        self.contents = Contents(offline=sources.offline)
-        self.measurer = Measurer(Matrix(), offline=sources.offline, progress=progress)
+        self.contents = Contents(settings, offline=sources.offline)
+        self.measurer = Measurer(Matrix(settings), offline=sources.offline, progress=progress)
         # An earlier lock's packages, kept where they still fit. Set anew for each target.
         self.preferred: Sequence[Package] = ()
         self._use(sources)
 
     def _use(self, sources: Sources) -> None:
         self.sources = sources
-        self.indexes = PipIndexes(sources)
+        self.indexes = PipIndexes(sources, self.settings)
         self.pip = PipResolver(self.indexes, self.contents, self._recipe_requires)
         self._channels: dict[Platform, CondaChannels] = {}
 
@@ -41,7 +45,7 @@ class Workspace:
 
     def channels(self, platform: Platform) -> CondaChannels:
         if platform not in self._channels:
-            self._channels[platform] = CondaChannels(self.sources, platform)
+            self._channels[platform] = CondaChannels(self.sources, platform, self.settings)
         return self._channels[platform]
 
     def needs_script(self, package: Package) -> bool:

@@ -9,6 +9,7 @@ from envforge.model.platform import Platform
 from envforge.model.profile import kernel_holder, profile_of
 from envforge.model.sources import Sources
 from envforge.sources.indexes import PipIndexes
+from envforge.system.settings import Settings
 
 
 class Tracked(Facts, frozen=True):
@@ -24,7 +25,7 @@ def tracked_packages() -> Tracked:
 
 
 def tracked_builds(
-    sources: Sources, platforms: Sequence[Platform], names: Sequence[str] = ()
+    sources: Sources, settings: Settings, platforms: Sequence[Platform], names: Sequence[str] = ()
 ) -> list[Package]:
     """`names` replaces the tracked packages; each is looked for in both ecosystems."""
     from envforge.engines.conda import CondaChannels
@@ -32,10 +33,10 @@ def tracked_builds(
     tracked = tracked_packages()
     conda_names = [name.lower() for name in names] or tracked.conda
     pip_names = [normalize(name) for name in names] or list(tracked.pip)
-    indexes = PipIndexes(sources)
+    indexes = PipIndexes(sources, settings)
     builds = []
     for platform in platforms:
-        channels = CondaChannels(sources, platform)
+        channels = CondaChannels(sources, platform, settings)
         channels.load(conda_names, recursive=False)
         builds += [
             build

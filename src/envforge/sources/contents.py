@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
@@ -14,8 +15,10 @@ from packaging.version import InvalidVersion, Version
 from envforge.errors import OutsideError
 from envforge.model.package import Package, normalize, version_key
 from envforge.model.roles import project_name
-from envforge.system.cache import cache_dir, read_sealed, write_sealed
-from envforge.system.network import Unavailable, local_path, redact
+from envforge.system.cache import read_sealed, write_sealed
+from envforge.system.credentials import redact
+from envforge.system.network import Unavailable, local_path
+from envforge.system.settings import Settings
 
 if TYPE_CHECKING:
     from envforge.sources.source_release import SourceFacts
@@ -38,7 +41,8 @@ class Distribution:
 
 
 class Contents:
-    def __init__(self, *, offline: bool) -> None:
+    def __init__(self, settings: Settings, *, offline: bool) -> None:
+        self._settings = settings
         self._offline = offline
         self._known: dict[tuple[str, str], Any] = {}
 
@@ -70,11 +74,11 @@ class Contents:
         from envforge.sources.source_release import SourceFacts, read_source
 
         is_fixed = source.sha256 or re.search(r"@[0-9a-f]{40}\b", source.url)
-        entry = cache_dir("sources", _entry(source)) if is_fixed and _entry(source) else None
+        entry = self._entry("sources", source) if is_fixed else None
         if ("source", source.url) not in self._known:
             if not (facts := entry and read_sealed(entry)):
                 self._require_reachable(source)
-                facts = msgspec.to_builtins(read_source(source))
+                facts = msgspec.to_builtins(read_source(source, self._settings))
                 if entry:
                     write_sealed(entry, facts)
             self._known["source", source.url] = facts
@@ -93,7 +97,8 @@ class Contents:
         missing = []
         for package in packages:
             if (kind, package.url) not in self._known:
-                cached = read_sealed(cache_dir(kind, _entry(package))) if _entry(package) else None
+                entry = self._entry(kind, package)
+                cached = read_sealed(entry) if entry else None
                 self._known[kind, package.url] = cached
                 if cached is None:
                     missing.append(package)
@@ -113,21 +118,21 @@ class Contents:
 
         self._require_reachable(package)
         try:
-            with open_package(package, lambda _: None, whole=False) as file:
+            with open_package(package, self._settings.http) as file:
                 value = read(package, file)
         except (Unavailable, CorruptBinary):
             return None
-        if entry := _entry(package):
-            write_sealed(cache_dir(kind, entry), value)
+        if entry := self._entry(kind, package):
+            write_sealed(entry, value)
         return value
 
-
-def _entry(package: Package) -> str:
-    if package.sha256 or package.md5:
-        return f"{normalize(package.sha256 or package.md5 or '')}.json"
-    if local_path(package.url):
-        return ""
-    return f"{hashlib.sha256(redact(package.url).encode()).hexdigest()}.json"
+    def _entry(self, kind: str, package: Package) -> Path | None:
+        """Where the cache keeps what was read. None for a local file with no hash."""
+        key = normalize(package.sha256 or package.md5 or "")
+        if not key and local_path(package.url):
+            return None
+        key = key or hashlib.sha256(redact(package.url).encode()).hexdigest()
+        return self._settings.cache_dir(kind, f"{key}.json")
 
 
 def _pip_version(package: Package, installed: str, *, is_main: bool) -> str:

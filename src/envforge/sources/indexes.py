@@ -14,17 +14,22 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
+from envforge.engines.pip_urls import index_urls
 from envforge.errors import OutsideError
 from envforge.model.package import Package, normalize
 from envforge.model.sources import Sources
 from envforge.system import network
-from envforge.system.cache import cache_dir, read_sealed, write_sealed
+from envforge.system.cache import read_sealed, write_sealed
+from envforge.system.credentials import redact
+from envforge.system.http import Http
+from envforge.system.settings import Settings
 
 Link = dict[str, Any]  # url, sha256, size, uploaded
 
 
 class PipIndexes:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, settings: Settings) -> None:
+        self.settings = settings
         self.sources = sources
         self._pages: dict[str, list[Package]] = {}
         self._admitted: set[str] = set()
@@ -34,7 +39,7 @@ class PipIndexes:
         from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
         sources = self.sources
-        main, extras = sources.index_urls()
+        main, extras = index_urls(sources, self.settings)
         indexes = (main or PYPI_SIMPLE_ENDPOINT, *extras)
         pages = [] if sources.no_index else [f"{url.rstrip('/')}/{name}/" for url in indexes]
         pages += sources.find_links
@@ -48,14 +53,14 @@ class PipIndexes:
         """
         if self.sources.offline or self.sources.no_index:
             return
-        main, extras = self.sources.index_urls()
+        main, extras = index_urls(self.sources, self.settings)
         for index in (url.rstrip("/") for url in (main, *extras) if url and url.startswith("http")):
-            if any(package.url.startswith(network.redact(index) + "/") for package in found):
+            if any(package.url.startswith(redact(index) + "/") for package in found):
                 self._admitted.add(index)
             sample = [p.name for p in found[:1] if extras and index not in self._admitted]
             for page in {f"{index}/{name}/" for name in (*missing, *sample)} - self._admitted:
                 # A 403 for one project only says that it is not there.
-                if _status(page) == 403 and _status(f"{index}/") == 403:
+                if self._is_forbidden(page) and self._is_forbidden(f"{index}/"):
                     raise network.denied(index, 403)
                 self._admitted |= {index, page}
 
@@ -78,32 +83,31 @@ class PipIndexes:
     def _links(self, url: str) -> list[Link]:
         if path := network.local_path(url):
             return _local_links(path)
-        entry = cache_dir("pages", hashlib.sha256(network.redact(url).encode()).hexdigest())
+        entry = self.settings.cache_dir("pages", hashlib.sha256(redact(url).encode()).hexdigest())
         if self.sources.offline:
             if (cached := read_sealed(entry)) is None:
                 raise OutsideError(
-                    f"The cache has no copy of {network.redact(url)}.",
+                    f"The cache has no copy of {redact(url)}.",
                     "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
                 )
             return list(cached)
-        links = _remote_links(url)
-        write_sealed(entry, [{**link, "url": network.redact(link["url"])} for link in links])
+        links = _remote_links(url, self.settings.http)
+        write_sealed(entry, [{**link, "url": redact(link["url"])} for link in links])
         return links
 
+    def _is_forbidden(self, url: str) -> bool:
+        try:
+            with self.settings.http.get(url):
+                return False
+        except network.Unavailable as error:
+            return error.status == 403
 
-def _status(url: str) -> int | None:
-    try:
-        with network.get(url, {}) as response:
-            return response.status_code
-    except network.Unavailable as error:
-        return error.status
 
-
-def _remote_links(url: str) -> list[Link]:
+def _remote_links(url: str, http: Http) -> list[Link]:
     import pypi_simple
 
     try:
-        response = network.get(url, {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}, stream=False)
+        response = http.get(url, {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}, stream=False)
     except network.Unavailable as error:
         # PyTorch's indexes answer 403 for a project that they lack.
         if error.status in (403, 404):

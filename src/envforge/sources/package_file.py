@@ -9,15 +9,17 @@ from typing import IO
 from envforge.model.package import Package
 from envforge.sources.archive import CorruptBinary, reporting_damage
 from envforge.system import network
-from envforge.system.download import ByteCounter, download, open_remote
+from envforge.system.http import ByteCounter, Http
 
 
 @contextmanager
-def open_package(package: Package, count: ByteCounter, *, whole: bool) -> Iterator[IO[bytes]]:
+def open_package(
+    package: Package, http: Http, count: ByteCounter = lambda _: None, *, whole: bool = False
+) -> Iterator[IO[bytes]]:
     """Unless `whole`, a remote file is fetched by range requests as it is read."""
     path = network.local_path(package.url)
     if path is None:
-        file = download(package.url, count) if whole else open_remote(package.url, count)
+        file = (http.download if whole else http.open)(package.url, count)
     elif path.is_file():
         file = path.open("rb")
     else:

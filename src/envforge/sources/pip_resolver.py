@@ -26,7 +26,7 @@ RecipeRequires = Callable[[str], tuple[str, ...] | None]
 
 class PipResolver:
     def __init__(self, indexes: PipIndexes, contents: Contents, recipes: RecipeRequires) -> None:
-        self._uv = Uv(indexes.sources)
+        self._uv = Uv(indexes.sources, indexes.settings)
         self._indexes = indexes
         self._contents = contents
         self._recipes = recipes

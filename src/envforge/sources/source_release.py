@@ -20,7 +20,8 @@ from envforge.model.package import Package, normalize, requirement_name
 from envforge.sources.metadata import parse_metadata
 from envforge.sources.package_file import open_package
 from envforge.system import network
-from envforge.system.git import run_git
+from envforge.system.git import Git
+from envforge.system.settings import Settings
 
 _READ = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "PKG-INFO")
 _MAX_BYTES = 4 << 20
@@ -35,18 +36,18 @@ class SourceFacts(msgspec.Struct, frozen=True):
     certain_requires: tuple[str, ...] | None = None  # None where only running the build would tell
 
 
-def read_source(source: Package) -> SourceFacts:
+def read_source(source: Package, settings: Settings) -> SourceFacts:
     address, _, fragment = source.url.partition("#")
     inner = PurePosixPath(parse_qs(fragment).get("subdirectory", [""])[0])
     path = network.local_path(address)
     if address.startswith("git+"):
-        files = dict(_git_files(address.removeprefix("git+"), inner))
+        files = dict(_git_files(address.removeprefix("git+"), inner, settings))
     elif path and path.is_dir():
         found = (path / inner / name for name in _READ)
         files = {file.name: file.read_bytes() for file in found if file.is_file()}
     else:
         archive = Package(manager="pip", name=source.name, version="", url=address)
-        with open_package(archive, lambda _: None, whole=True) as file:
+        with open_package(archive, settings.http, whole=True) as file:
             files = dict(_archive_files(file, inner))
     return _facts(source, {name: data.decode(errors="replace") for name, data in files.items()})
 
@@ -74,17 +75,19 @@ def _archive_files(file: IO[bytes], inner: PurePosixPath) -> Iterator[tuple[str,
                 yield PurePosixPath(entry.name).name, content.read()
 
 
-def _git_files(address: str, inner: PurePosixPath) -> Iterator[tuple[str, bytes]]:
+def _git_files(
+    address: str, inner: PurePosixPath, settings: Settings
+) -> Iterator[tuple[str, bytes]]:
     parts = urlsplit(address)
     path, _, revision = parts.path.partition("@")
     with tempfile.TemporaryDirectory(prefix="envforge-") as clone:
-        folder, remote = Path(clone), f"{parts.scheme}://{parts.netloc}{path}"
-        run_git(folder, remote, "clone", "--bare", "--filter=blob:none", "--", remote, ".")
+        git = Git(settings, Path(clone), f"{parts.scheme}://{parts.netloc}{path}")
+        git.run("clone", "--bare", "--filter=blob:none", "--", git.remote, ".")
         tree = f"{revision or 'HEAD'}:{'/'.join(inner.parts)}"
-        present = run_git(folder, remote, "ls-tree", "--name-only", "--end-of-options", tree)
+        present = git.run("ls-tree", "--name-only", "--end-of-options", tree)
         for name in (name for name in _READ if name in present.splitlines()):
             file = f"{revision or 'HEAD'}:{inner / name}"
-            yield name, run_git(folder, remote, "show", "--end-of-options", file).encode()
+            yield name, git.run("show", "--end-of-options", file).encode()
 
 
 def _facts(source: Package, files: dict[str, str]) -> SourceFacts:

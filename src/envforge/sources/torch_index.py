@@ -1,12 +1,10 @@
 """PyTorch's per-CUDA wheel indexes and PyG's pages: where they are, and what they list."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from envforge.model.addresses import addresses
 from envforge.model.package import Package, version_key
-from envforge.model.sources import Sources
 from envforge.model.toolkits import Toolkit
 from envforge.sources.indexes import PipIndexes
 
@@ -20,20 +18,20 @@ def variant_of(wheel: Package) -> str:
 
 def torch_index_files(indexes: PipIndexes, name: str, variants: Iterable[str]) -> list[Package]:
     """In the order of `variants`. An index also mirrors PyPI's wheels, which are left out."""
-    pages = {variant: f"{torch_page(indexes.sources, variant)}/{name}/" for variant in variants}
+    pages = {variant: f"{torch_page(indexes, variant)}/{name}/" for variant in variants}
     with ThreadPoolExecutor(4) as pool:
         listed = zip(pages, pool.map(indexes.page, pages.values()), strict=True)
         return [file for variant, files in listed for file in files if variant_of(file) == variant]
 
 
-def torch_page(sources: Sources, variant: str) -> str:
-    named = sources.torch_index_url or os.environ.get("ENVFORGE_TORCH_INDEX_URL")
+def torch_page(indexes: PipIndexes, variant: str) -> str:
+    named = indexes.sources.torch_index_url or indexes.settings.torch_index_url
     return f"{(named or addresses().torch_index.url).rstrip('/')}/{variant}"
 
 
 def pyg_page(indexes: PipIndexes, version: str, toolkit: Toolkit | None) -> str | None:
     """The page of extensions for a torch, if there is one. A CPU build has no `toolkit`."""
-    named = indexes.sources.pyg_index_url or os.environ.get("ENVFORGE_PYG_INDEX_URL")
+    named = indexes.sources.pyg_index_url or indexes.settings.pyg_index_url
     address, torch = (named or addresses().pyg_index_url).rstrip("/"), version_key(version)
     variant = f"cu{toolkit.major}{toolkit.minor}" if toolkit else CPU_VARIANT
     releases = (torch.base_version, f"{torch.major}.{torch.minor}.0")

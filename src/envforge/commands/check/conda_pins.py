@@ -120,7 +120,7 @@ class CondaPins:
             by_sources[self._sources_of(pin)].append(pin)
         for names, group in by_sources.items():
             sources = replace(self._lookups.sources, channels=names)
-            channels = CondaChannels(sources, Platform(self._platform))
+            channels = CondaChannels(sources, Platform(self._platform), self._lookups.settings)
             try:
                 channels.load([pin.name for pin in group], recursive=False)
             except OutsideError as error:
@@ -152,7 +152,7 @@ class CondaPins:
         if is_down and not local_path(file.url):
             return None
         try:
-            with open_package(file, lambda _: None, whole=False) as stream:
+            with open_package(file, self._lookups.settings.http) as stream:
                 index = index_json(conda_members(stream, file.filename, "info"))
         except EnvforgeError:
             return None

@@ -15,7 +15,8 @@ class Lookups:
     def __init__(self, sources: Sources, matrix: Matrix, progress: Progress) -> None:
         self.sources = sources
         self.matrix = matrix
+        self.settings = settings = matrix.settings
         self.progress = progress
-        self.records = Records()
-        self.indexes = PipIndexes(sources)
-        self.contents = Contents(offline=sources.offline)
+        self.records = Records(settings)
+        self.indexes = PipIndexes(sources, settings)
+        self.contents = Contents(settings, offline=sources.offline)

@@ -21,6 +21,7 @@ from envforge.commands.check.builds import (
     shows_gpu,
 )
 from envforge.commands.check.lookups import OFFLINE, WORKERS, Lookups
+from envforge.engines.pip_urls import index_urls
 from envforge.errors import OutsideError
 from envforge.lock.listing import Pin
 from envforge.matrix.verdict import Verdict
@@ -169,7 +170,7 @@ class PipPins:
     @cached_property
     def _addresses(self) -> tuple[str, ...]:
         sources = self._lookups.sources
-        main, extras = sources.index_urls()
+        main, extras = index_urls(sources, self._lookups.settings)
         indexes = () if sources.no_index else (main or "pypi", *extras)
         settings = ["torch-index"] * sources.torch_index
         settings += [str(sources.exclude_newer)] if sources.exclude_newer else []

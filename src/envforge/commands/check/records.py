@@ -6,15 +6,16 @@ from dataclasses import asdict
 from envforge.errors import OutsideError
 from envforge.model.lock import digest_of
 from envforge.model.package import Package
-from envforge.system.cache import cache_dir, read_entry, write_entry
-from envforge.system.network import redact
+from envforge.system.cache import read_entry, write_entry
+from envforge.system.credentials import redact
+from envforge.system.settings import Settings
 
 
 class Records:
     """Only what remote sources said is kept: a folder can change, and is quick to read."""
 
-    def __init__(self) -> None:
-        self._folder = cache_dir("pins")
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.cache_dir("pins")
 
     def get(self, sources: Sequence[str], pin: str) -> list[Package] | None:
         rows = read_entry(self._folder / _name(sources, pin))

@@ -13,6 +13,7 @@ from envforge.errors import InputError
 from envforge.hardware.selection import TargetFlags, select_targets
 from envforge.lock.formats import Format, LockFile, open_lock
 from envforge.lock.listing import Choice
+from envforge.lock.location import lock_path
 from envforge.matrix.judge import Judge
 from envforge.matrix.measurer import Measurer, Progress, quiet
 from envforge.matrix.report import Result
@@ -21,7 +22,9 @@ from envforge.matrix.verdict import Verdict
 from envforge.model.lock import LOCK_FILENAME, Provenance
 from envforge.model.policy import Policy
 from envforge.model.release import Release
-from envforge.model.sources import Sources, combine
+from envforge.model.sources import Sources
+from envforge.sources.selection import combine
+from envforge.system.settings import Settings
 
 ALTERED = (
     "the package list was changed after envforge wrote this lock, by hand or by another tool "
@@ -70,6 +73,7 @@ def check_file(
     path: str | PathLike[str],
     targets: TargetFlags | None = None,
     *,
+    settings: Settings,
     sources: Sources | None = None,
     allow_jit: bool = False,
     strict_driver: bool = False,
@@ -85,8 +89,7 @@ def check_file(
     """
     targets, sources = targets or TargetFlags(), sources or Sources()
     own_locks = _locks_by_target(Path(path), targets)
-    whole = Path(path) / LOCK_FILENAME if Path(path).is_dir() else Path(path)
-    file = next(iter(own_locks.values()), None) or open_lock(whole)
+    file = next(iter(own_locks.values()), None) or open_lock(lock_path(Path(path)))
     choice = Choice(
         platform="", python=_parse_python(python), environments=(*environments,), extras=(*extras,)
     )
@@ -95,7 +98,9 @@ def check_file(
     outcome = CheckOutcome(path=shown, format=file.format, allow_unknown=allow_unknown)
     stored = None if targets.given() else _stored(file)
     outcome.uses_stored_target = stored is not None
-    measurer = Measurer(Matrix(), offline=sources.offline, outage_is_fatal=False, progress=progress)
+    measurer = Measurer(
+        Matrix(settings), offline=sources.offline, outage_is_fatal=False, progress=progress
+    )
     for target in [stored.target] if stored else select_targets(targets):
         file = own_locks.get(target.name, file)
         own = _stored(file) if own_locks else stored
@@ -121,7 +126,7 @@ def _locks_by_target(folder: Path, flags: TargetFlags) -> dict[str | None, LockF
     if not (is_saved and folder.is_dir()) or (folder / LOCK_FILENAME).exists():
         return {}
     names = (target.name or "" for target in select_targets(flags))
-    return {name: open_lock(folder / name / LOCK_FILENAME) for name in names}
+    return {name: open_lock(lock_path(folder, name)) for name in names}
 
 
 def _stored(file: LockFile) -> Provenance | None:
@@ -143,7 +148,8 @@ def _check_on(
             f"{file.path} lists no packages for {choice.platform}.",
             "Check that this is the file you meant, and that it is whole.",
         )
-    lookups = Lookups(combine(flags, listings[0].request)[0], judge.matrix, progress)
+    sources = combine(flags, listings[0].request, judge.matrix.settings)[0]
+    lookups = Lookups(sources, judge.matrix, progress)
     outcome.was_altered |= bool(lock and lock.was_altered)
     for environment in find_environments(listings, lookups, judge.target):
         outcome.findings.append(examine(judge, environment, lock))

@@ -8,7 +8,7 @@ from envforge.lock.earlier import Change
 from envforge.model.request import CondaRequirement, Request
 from envforge.solve import pins
 from envforge.solve.pins import Spec
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from envforge.solve.repair.translate import (
 from envforge.solve.search import Solution
 from envforge.solve.workspace import Workspace
 from envforge.sources import torch_index
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 _MOST_EXPLAINED = 3  # each costs several solves
 _CLASHES = "no build that runs on the target can be installed beside the other packages"
@@ -90,7 +90,7 @@ def _finish(
     links: list[str] = []
     torch = torch_build(judge, solution.packages)
     if torch and sources.uses_torch_index and (variant := torch_index.variant_of(torch.package)):
-        indexes.append(torch_index.torch_page(sources, variant))
+        indexes.append(torch_index.torch_page(workspace.indexes, variant))
     has_pyg = any(p.is_wheel and p.name in listed().pyg_extensions for p in solution.packages)
     if torch and sources.uses_pyg_index and has_pyg:
         built_for = torch.package.version, None if torch.is_cpu else torch.toolkit

@@ -31,7 +31,7 @@ from envforge.solve.repair.sides import is_family
 from envforge.solve.repair.translate import is_cuda_chooser
 from envforge.solve.search import Solution, Stuck
 from envforge.solve.workspace import Workspace
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 _TORCH_STEPS = 8
 _PIN_STEPS = 3
