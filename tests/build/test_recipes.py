@@ -10,6 +10,42 @@ from support.builds import write_files
 HEAD = 'format = 1\nname = "thing"\n'
 PATCH = '[[patches]]\nwhy = "w"\nreplace = "b"\n'
 SOURCE = '[[sources]]\nversion = "1"\nurl = "https://example.invalid/a.tar.gz"\n'
+EVERY_KEY = """\
+format = 1
+name = "Some_Thing"
+aliases = ["Other.Name"]
+system = "cmake"
+needs_torch = false
+torch = ">=2"
+versions = "<3"
+requires = ["numpy>=1"]
+after = ["A_b"]
+tools = ["swig"]
+cuda_tools = ["libcufft-dev"]
+links = ["Open_MM"]
+gpu_code = "none"
+memory_per_job_mb = 500
+imports = ["thing.ops"]
+smoke_test = "assert 1"
+[[sources]]
+version = "1"
+url = "https://example.invalid/a.git"
+commit = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+torch = ""
+[[patches]]
+versions = "<2"
+when = ["cuda"]
+why = "w"
+file = "f"
+find = "a"
+replace = "b"
+count = 2
+[[settings]]
+when = ["mpi"]
+env = { B = "1", A = "2" }
+options = ["-DX=1"]
+commands = [["make", "@STAGE@"]]
+"""
 
 
 def load(*texts):
@@ -50,6 +86,14 @@ def test_a_users_recipe_replaces_the_shipped_one_and_changes_the_digest():
     own = load('format = 1\nname = "pytorch_scatter"\ntorch = ">=9"').find("torch-scatter")
     assert own.requires == ("torch>=9",)
     assert own.digest != Recipes.load().find("torch-scatter").digest
+
+
+def test_the_digest_is_the_one_that_stored_locks_and_stamps_hold():
+    recipes = load(EVERY_KEY)
+    assert [recipes.find("some-thing").digest, recipes.generic("thing").digest] == [
+        "f200152ffe1905730843b6f1b556cf10b910ffcb4b4ec2d61c42b40be7084a5d",
+        "df201e8cc53a56ddde7320bcb9ae20bf47ea99d4d5bcc54ee6e69e6040d04a67",
+    ]
 
 
 def test_a_source_may_narrow_the_torch_range():

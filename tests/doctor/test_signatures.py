@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from envforge.diagnose.doctor.log import diagnose_log
-from envforge.diagnose.doctor.signatures import fill, load_signatures
+from envforge.diagnose.doctor.signatures import compiled, fill, load_signatures
 from support.tools import require_tool
 
 SITE = "/opt/e/lib/python3.11/site-packages"
@@ -203,7 +203,9 @@ def test_every_command_is_valid_shell():
 def test_no_text_needs_a_value_that_a_pattern_of_its_fault_may_lack():
     derived = {"least_gcc", "least_nvcc"}
     for signature in load_signatures():
-        always = set.intersection(*(set(pattern.groupindex) for pattern in signature.patterns))
+        always = set.intersection(*(set(one.groupindex) for one in compiled(signature.patterns)))
+        assert all(one.groupindex for one in compiled(signature.details))
+        assert not any(one.search("") for one in compiled(signature.unless_near))
         for one in signature.explanations:
             values = dict.fromkeys(always | derived | {*one.given, signature.only_given}, "1")
             assert fill(f"{one.cause} {one.advice} {one.command}", values)

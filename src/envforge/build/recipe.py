@@ -1,14 +1,15 @@
 """How one project is built from source. docs/recipes.md describes each field."""
 
 import re
-from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Literal
 
-from packaging.specifiers import SpecifierSet
+from msgspec import field
 
+from envforge.data import Facts
 from envforge.model.lock import digest_of
+from envforge.model.package import in_range as in_range  # TRANSITIONAL: the re-export
 from envforge.model.package import version_key
+from envforge.model.platform import Platform
 
 System = Literal["pip", "cmake"]
 GpuCode = Literal["required", "if-cuda-sources", "none"]
@@ -24,15 +25,10 @@ PLACEHOLDERS = (
     "STAGE",
 )
 PLACEHOLDER = re.compile(f"@({'|'.join(PLACEHOLDERS)})@")
-TRAITS = ("cuda", "cpu", "mpi", "no-mpi", "linux-64", "linux-aarch64")
+TRAITS = ("cuda", "cpu", "mpi", "no-mpi", *Platform)
 
 
-def in_range(version: str, specifier: str) -> bool:
-    return SpecifierSet(specifier).contains(version_key(version), prereleases=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecipeSource:
+class RecipeSource(Facts, frozen=True, kw_only=True):
     version: str
     url: str
     sha256: str | None = None
@@ -45,8 +41,7 @@ class RecipeSource:
         return f"git+{self.url.removeprefix('git+')}@{self.commit}" if self.commit else self.url
 
 
-@dataclass(frozen=True, kw_only=True)
-class Conditional:
+class Conditional(Facts, frozen=True, kw_only=True):
     versions: str = ""
     when: tuple[str, ...] = ()  # of TRAITS; all must hold
 
@@ -54,8 +49,7 @@ class Conditional:
         return in_range(version, self.versions) and traits.issuperset(self.when)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Patch(Conditional):
+class Patch(Conditional, frozen=True, kw_only=True):
     why: str
     file: str
     find: str
@@ -63,23 +57,21 @@ class Patch(Conditional):
     count: int = 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings(Conditional):
+class Settings(Conditional, frozen=True, kw_only=True):
     env: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()  # for `pip wheel` or `cmake`
     # Run in the build folder after `cmake --install`, which installs under @STAGE@.
     commands: tuple[tuple[str, ...], ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Facts, frozen=True, kw_only=True):
     name: str
     aliases: tuple[str, ...] = ()
     system: System = "pip"
     needs_torch: bool = True
     torch: str = ""
     versions: str = ""  # the project's versions that the recipe is written for
-    dependencies: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = field(default=(), name="requires")
     after: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     cuda_tools: tuple[str, ...] = ()
@@ -101,11 +93,49 @@ class Recipe:
     def uses_cmake(self) -> bool:
         return self.system == "cmake" or any(re.match(r"cmake\b", tool) for tool in self.tools)
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return digest_of(asdict(self))
+        """Stored locks and build stamps hold this, so the keys that are hashed are frozen.
+
+        A new field gets a new key, and counts only when it is in use.
+        """
+        sources = [
+            {"version": s.version, "url": s.url, "torch": s.torch or None}
+            | {"sha256": s.sha256, "commit": s.commit}
+            for s in self.sources
+        ]
+        patches = [
+            {"versions": p.versions, "when": p.when, "why": p.why, "file": p.file}
+            | {"find": p.find, "replace": p.replace, "count": p.count}
+            for p in self.patches
+        ]
+        settings = [
+            {"versions": s.versions, "when": s.when}
+            | {"env": s.env, "options": s.options, "commands": s.commands}
+            for s in self.settings
+        ]
+        hashed = {
+            "name": self.name,
+            "aliases": self.aliases,
+            "system": self.system,
+            "needs_torch": self.needs_torch,
+            "torch": self.torch,
+            "versions": self.versions,
+            "dependencies": self.dependencies,
+            "after": self.after,
+            "tools": self.tools,
+            "cuda_tools": self.cuda_tools,
+            "links": self.links,
+            "sources": sources,
+            "patches": patches,
+            "settings": settings,
+            "gpu_code": self.gpu_code,
+            "memory_per_job_mb": self.memory_per_job_mb,
+            "imports": self.imports,
+            "smoke_test": self.smoke_test,
+        }
+        return digest_of(hashed)
 
     def torch_range(self, version: str) -> str:
         own = (s.torch for s in self.sources if version_key(s.version) == version_key(version))
-        found = next(own, None)
-        return self.torch if found is None else found
+        return next(own, None) or self.torch

@@ -20,6 +20,7 @@ from envforge.diagnose.doctor.log_blocks import LINES_AFTER, LINES_BEFORE, Block
 from envforge.diagnose.doctor.log_values import with_derived
 from envforge.diagnose.doctor.signatures import (
     Signature,
+    compiled,
     fill,
     fill_command,
     line_pattern,
@@ -40,6 +41,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 @dataclass(eq=False)
 class _Sighting:
+    """The matches of one signature that make one finding."""
+
     signature: Signature
     values: dict[str, str] = field(default_factory=dict)
     quote: str = ""
@@ -88,13 +91,14 @@ class _Passage:
 
     def matches(self, signature: Signature) -> Iterator[tuple[re.Match[str], range]]:
         """Each with the lines that it covers. Text may be wrapped between words or inside one."""
+        patterns = compiled(signature.patterns)
         readings = [(self._span(0, 0), "")]
         readings += [(self._span(_WRAPPED_LINES, _WRAPPED_LINES), glue) for glue in (" ", "")]
         for span, glue in readings:
             texts = [text and text + glue for text in map(self._text_of.__getitem__, span)]
             joined, ends = "".join(texts), list(accumulate(map(len, texts)))
             found = False
-            for match in (m for pattern in signature.patterns for m in pattern.finditer(joined)):
+            for match in (m for pattern in patterns for m in pattern.finditer(joined)):
                 first, last = (
                     span[bisect_right(ends, at)] for at in (match.start(), match.end() - 1)
                 )
@@ -108,7 +112,7 @@ class _Passage:
         """A detail beside the match is believed before one on another line."""
         values = _groups(match)
         beside = match.string[max(0, match.start() - _REACH) : match.end() + _REACH]
-        for pattern in signature.details:
+        for pattern in compiled(signature.details):
             if detail := pattern.search(beside) or pattern.search(self.surroundings):
                 values = _groups(detail) | values
         return values
@@ -160,7 +164,7 @@ class _Reader:
         joined, ends = b"".join(distinct), list(accumulate(map(len, distinct)))
         suspects: defaultdict[bytes, list[Signature]] = defaultdict(list)
         for signature in self._signatures:
-            places = (at for anchor in signature.anchors for at in _find_all(joined, anchor))
+            places = (at for anchor in signature.anchor_shapes for at in _find_all(joined, anchor))
             for shape in {distinct[bisect_right(ends, at)] for at in places}:
                 suspects[shape].append(signature)
         return suspects
@@ -173,7 +177,7 @@ class _Reader:
             if signature not in self._signatures:
                 continue
             for match, lines in passage.matches(signature):
-                if any(pattern.search(passage.surroundings) for pattern in signature.unless_near):
+                if any(one.search(passage.surroundings) for one in compiled(signature.unless_near)):
                     break
                 values = passage.values(signature, match)
                 if not signature.explanations:

@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import NamedTuple
 
-from envforge.data import load_facts
+from msgspec import field
+
+from envforge.data import Facts, read_facts
 
 _FILES = ("signatures_gpu", "signatures_loading", "signatures_building")
 _OPTIONAL = re.compile(r"<<(.*?)>>", re.DOTALL)
@@ -23,73 +24,103 @@ def shape_of(text: bytes) -> bytes:
     return text.translate(_FOLD_CASE, _VARYING)
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(NamedTuple):
     code: str
     cause: str
     advice: str
     command: str
+    given: tuple[str, ...]
+
+
+class Wording(Facts, frozen=True):
+    """What a fault says. What a variant leaves out, it takes from its fault."""
+
+    code: str = ""
+    cause: str = ""
+    advice: str = ""
+    command: str = ""
     given: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Signature:
-    """With no `explanations`, it only gathers values for the others."""
+class Signature(Wording, frozen=True, kw_only=True, eq=False, dict=True):
+    """A known message. One with no `code` is no fault, and only gathers values for the others."""
 
-    anchors: tuple[bytes, ...]
-    patterns: tuple[re.Pattern[str], ...]
-    details: tuple[re.Pattern[str], ...]
-    unless_near: tuple[re.Pattern[str], ...]
-    harmless_given: str | None
-    only_given: str | None
-    highest: str | None
-    one_per: tuple[str, ...]
-    yields_to: tuple[str, ...]
-    explanations: tuple[Explanation, ...]
+    anchors: tuple[str, ...]
+    patterns: tuple[str, ...]
+    details: tuple[str, ...] = ()
+    unless_near: tuple[str, ...] = ()
+    harmless_given: str | None = None
+    only_given: str | None = None
+    highest: str | None = None
+    one_per: tuple[str, ...] = ()
+    yields_to: tuple[str, ...] = ()
+    variants: tuple[Wording, ...] = field(default=(), name="variant")
+
+    def __post_init__(self) -> None:
+        if not (self.patterns and self.anchors and all(self.anchor_shapes)):
+            raise ValueError("it needs patterns, and anchors that hold more than digits and spaces")
+        if self.code and not (self.cause and self.advice and self.command):
+            raise ValueError("a fault needs a cause, advice and a command")
+
+    @cached_property
+    def anchor_shapes(self) -> list[bytes]:
+        return [shape_of(anchor.encode()) for anchor in self.anchors]
+
+    @cached_property
+    def explanations(self) -> list[Explanation]:
+        return [
+            Explanation(
+                one.code or self.code,
+                _expand(one.cause or self.cause),
+                _expand(one.advice or self.advice),
+                _expand(one.command or self.command),
+                one.given,
+            )
+            for one in (*self.variants, self)
+            if self.code
+        ]
 
     def explanation(self, values: Values) -> Explanation:
         return next(one for one in self.explanations if all(name in values for name in one.given))
 
 
+class Shared(Facts, frozen=True):
+    macros: dict[str, str]
+    lines: dict[str, str]
+    context: tuple[Signature, ...]
+
+
+class Faults(Facts, frozen=True):
+    fault: tuple[Signature, ...]
+
+
+@cache
+def _shared() -> Shared:
+    return read_facts("signatures", Shared)
+
+
 @cache
 def load_signatures() -> tuple[Signature, ...]:
-    faults = [entry for name in _FILES for entry in load_facts(name)["fault"]]
-    return tuple(map(_signature, [*faults, *load_facts("signatures")["context"]]))
+    faults = [fault for name in _FILES for fault in read_facts(name, Faults).fault]
+    codes = {one.code for fault in faults for one in fault.explanations}
+    if unknown := {code for fault in faults for code in fault.yields_to} - codes:
+        raise ValueError(f"yields_to names codes that no fault has: {', '.join(sorted(unknown))}")
+    return (*faults, *_shared().context)
 
 
 @cache
 def line_pattern(name: str) -> re.Pattern[str]:
-    return re.compile(load_facts("signatures")["lines"][name])
+    return re.compile(_shared().lines[name])
 
 
-def _signature(entry: dict[str, Any]) -> Signature:
-    def compiled(key: str) -> tuple[re.Pattern[str], ...]:
-        return tuple(re.compile(_expand(text), re.IGNORECASE) for text in entry.get(key, ()))
-
-    variants: list[dict[str, Any]] = [*entry.get("variant", ()), {}] if "code" in entry else []
-    return Signature(
-        anchors=tuple(shape_of(anchor.encode()) for anchor in entry["anchors"]),
-        patterns=compiled("patterns"),
-        details=compiled("details"),
-        unless_near=compiled("unless_near"),
-        harmless_given=entry.get("harmless_given"),
-        only_given=entry.get("only_given"),
-        highest=entry.get("highest"),
-        one_per=tuple(entry.get("one_per", ())),
-        yields_to=tuple(entry.get("yields_to", ())),
-        explanations=tuple(_explanation(entry | variant) for variant in variants),
-    )
-
-
-def _explanation(entry: dict[str, Any]) -> Explanation:
-    texts = (_expand(entry[key]) for key in ("cause", "advice", "command"))
-    cause, advice, command = texts
-    return Explanation(entry["code"], cause, advice, command, tuple(entry.get("given", ())))
+@cache
+def compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    """A signature's patterns, compiled only once a log holds one of its anchors."""
+    return [re.compile(_expand(text), re.IGNORECASE) for text in patterns]
 
 
 def _expand(text: str) -> str:
-    macros = load_facts("signatures")["macros"]
-    return re.sub(r"@([A-Z_]+)@", lambda name: macros[name[1]], text)
+    return re.sub(r"@([A-Z_]+)@", lambda name: _shared().macros[name[1]], text)
 
 
 def fill(template: str, values: Values) -> str:
