@@ -1,0 +1,193 @@
+"""The verdict on one build by itself: which of CUDA's rules applies, and the policy on `jit`."""
+
+from collections.abc import Iterable
+
+from envforge.compat import cuda
+from envforge.compat.evidence import Evidence, Observation
+from envforge.compat.violations import Basis, Doubt, Reason, Result, Verdict
+from envforge.matrix.measurement import Measurement, ReadFailure
+from envforge.model.package import Package, version_key
+from envforge.model.policy import Policy
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.release import Capability, Release
+from envforge.model.roles import TOOLKIT_PARTS, Role, listed, package_facts
+from envforge.model.target import Target
+from envforge.model.toolkits import Toolkit
+
+_HOLDS_KERNELS = (Role.FRAMEWORK, Role.GPU_PROGRAM)
+_NEEDS_GPU_CODE = (*_HOLDS_KERNELS, Role.RUNTIME_COMPILED)
+
+
+class CpuBuild(Reason, frozen=True):
+    pass
+
+
+class NotMeasured(Doubt, frozen=True):
+    failure: ReadFailure | None
+
+
+class BuiltOnInstall(Doubt, frozen=True):
+    """A source release, which holds no code until pip compiles it."""
+
+
+class NoLibraryForToolkit(Doubt, frozen=True):
+    """It ships one library for each CUDA release, and none for the environment's."""
+
+    shipped: tuple[str, ...]
+    toolkit: Toolkit
+
+
+def is_stated_cpu_build(package: Package) -> bool:
+    """Whether it is a build of a GPU package whose metadata alone shows it has no CUDA code."""
+    profile = profile_of(package)
+    lacks_cuda = package.manager == "conda" and not profile.uses_cuda and bool(package.depends)
+    return profile.role in _NEEDS_GPU_CODE and (profile.tagged_cpu or lacks_cuda)
+
+
+def toolkit_of(package: Package, measured: Measurement | None) -> Toolkit | None:
+    """The CUDA that built it: as measured, unless the metadata adds the minor version."""
+    stated = profile_of(package).toolkit
+    found = Toolkit.parse(measured.cuda) if measured and measured.cuda else None
+    if found and stated and found.major == stated.major and found.minor is None:
+        return stated
+    return found or stated
+
+
+class Judge:
+    """Applies the rules to single builds, for one target. It reads evidence and gathers none."""
+
+    def __init__(self, target: Target, policy: Policy, evidence: Evidence) -> None:
+        self.target = target
+        self.policy = policy
+        self.evidence = evidence
+        self._driver = cuda.Driver(
+            target.cuda or Release(0, 0), target.driver, policy.strict_driver
+        )
+        self._screened: dict[Package, tuple[int, Reason | None]] = {}
+
+    def screen(self, package: Package) -> Reason | None:
+        """Why a build is unfit in any environment, if that is known without measuring it."""
+        known = self.evidence.count(package.name)
+        if package not in self._screened or self._screened[package][0] != known:
+            self._screened[package] = known, self._screen(package)
+        return self._screened[package][1]
+
+    def needs_measuring(self, package: Package, runtime: Toolkit | None = None) -> bool:
+        """Whether reading the file could change or settle a verdict on it."""
+        profile = profile_of(package)
+        if package.platform == "noarch" or profile.role in TOOLKIT_PARTS or kernel_holder(package):
+            return False
+        if self.evidence.observe(package) != Observation():
+            return False
+        if not self.target.gpus:
+            return profile.framework is not None
+        if profile.role is Role.RUNTIME_COMPILED:
+            return profile.needs_framework and profile.uses_cuda
+        verdicts = {result.verdict for result in self.results(package, Observation(), runtime)}
+        if verdicts and verdicts <= {Verdict.NATIVE, Verdict.FAILS}:
+            return False
+        return package.is_wheel or profile.shows_gpu_code or bool(verdicts)
+
+    def results(
+        self, package: Package, seen: Observation, runtime: Toolkit | None = None
+    ) -> list[Result]:
+        """One for each GPU about which there is something to say. `runtime` is the lock's CUDA."""
+        results = []
+        is_read = seen.measured and profile_of(package).role is not Role.RUNTIME_COMPILED
+        for gpu in self.target.gpus:
+            if reason := self._rule(package, seen, gpu.capability, runtime):
+                by_rule = Basis.NONE if reason.verdict is Verdict.UNKNOWN else Basis.INFERRED
+                refused = reason.verdict is Verdict.FAILS or (
+                    reason.verdict is Verdict.JIT and self._refuses_jit(package, seen.measured)
+                )
+                basis = seen.basis if is_read else by_rule
+                results.append(Result(package, gpu, reason, basis, refused))
+        return results
+
+    def _screen(self, package: Package) -> Reason | None:
+        profile = profile_of(package)
+        if not self.target.gpus or profile.role is Role.OPTIONAL:
+            return None
+        seen = self.evidence.observe_or_guess(package)
+        if refused := next((r for r in self.results(package, seen) if r.refused), None):
+            return refused.reason
+        # A toolkit from before the GPU can have left only PTX for it.
+        needs_sass = profile.role in _HOLDS_KERNELS and self._refuses_jit(package, None)
+        if needs_sass and profile.toolkit and not seen.measured:
+            for gpu in self.target.gpus:
+                if cuda.predates(profile.toolkit, gpu.capability):
+                    return cuda.ToolkitPredates(profile.toolkit, gpu.capability)
+        return None
+
+    def _refuses_jit(self, package: Package, measured: Measurement | None) -> bool:
+        profile = profile_of(package)
+        if self.policy.allow_jit or profile.role is Role.RUNTIME_COMPILED:
+            return False
+        links_framework = bool(measured.framework) if measured else profile.needs_framework
+        return (
+            links_framework
+            or profile.role in (Role.FRAMEWORK, Role.CORE_LIBRARY)
+            or (profile.needs_framework and profile.role is Role.GPU_PROGRAM)
+        )
+
+    def _rule(
+        self, package: Package, seen: Observation, gpu: Capability, runtime: Toolkit | None
+    ) -> Reason | None:
+        profile, measured, driver = profile_of(package), seen.measured, self._driver
+        role, toolkit = profile.role, toolkit_of(package, measured)
+        if is_stated_cpu_build(package) and not (measured and measured.has_kernels):
+            return CpuBuild()
+        # What is loaded at run time is the lock's CUDA, where that is of the same major.
+        loaded = runtime if runtime and (not toolkit or toolkit.major == runtime.major) else toolkit
+        writes_ptx = role is Role.RUNTIME_COMPILED and profile.uses_cuda
+        if writes_ptx or (measured and measured.writes_ptx):
+            return cuda.rule_on_runtime_ptx(loaded, gpu, driver)
+        if measured and measured.by_toolkit:
+            return self._rule_on_variants(package, measured, gpu, runtime)
+        if measured and measured.has_kernels:
+            code = cuda.GpuCode(
+                sass=measured.sass,
+                ptx=measured.ptx,
+                partial_sass=measured.partial_sass,
+                toolkit=toolkit,
+            )
+            return cuda.rule(code, gpu, driver)
+        if measured:
+            is_cpu_build = role in _HOLDS_KERNELS and not kernel_holder(package)
+            return CpuBuild() if is_cpu_build else cuda.driver_fault(toolkit, driver)
+        if role is Role.TOOLKIT_LIBRARY or package.name in listed().follows_toolkit:
+            own = toolkit if toolkit and toolkit.minor is not None else loaded
+            return cuda.rule_by_toolkit(own, gpu, driver)
+        if fault := cuda.gpu_fault(toolkit, gpu) or cuda.driver_fault(toolkit, driver):
+            return fault
+        if role in (Role.TOOLKIT_TOOL, Role.RUNTIME_COMPILED) or kernel_holder(package):
+            return None
+        if not (profile.shows_gpu_code or role in _NEEDS_GPU_CODE):
+            return None
+        is_source = package.manager == "pip" and package.url and not package.is_wheel
+        return BuiltOnInstall() if is_source else NotMeasured(seen.failure)
+
+    def _rule_on_variants(
+        self, package: Package, measured: Measurement, gpu: Capability, runtime: Toolkit | None
+    ) -> Reason | None:
+        """For a build with a library for each CUDA release. With no CUDA known, the best counts."""
+        variants = {Toolkit.parse(v.cuda or ""): Observation(v) for v in measured.variants()}
+        if runtime is None:
+            reasons = filter(None, (self._rule(package, v, gpu, None) for v in variants.values()))
+            return min(reasons, key=lambda reason: list(Verdict).index(reason.verdict))
+        if loaded := _loaded_variant(package, variants, runtime):
+            return self._rule(package, variants[loaded], gpu, runtime)
+        return NoLibraryForToolkit(tuple(measured.by_toolkit), runtime)
+
+
+def _loaded_variant(
+    package: Package, shipped: Iterable[Toolkit], runtime: Toolkit
+) -> Toolkit | None:
+    near = sorted(toolkit for toolkit in shipped if toolkit.major == runtime.major)
+    if runtime in near:
+        return runtime
+    since = package_facts().takes_nearest_cuda_from.get(package.name)
+    takes_nearest = since and version_key(package.version) >= version_key(since)
+    if not (near and takes_nearest and runtime.minor is not None):
+        return None
+    return max((toolkit for toolkit in near if toolkit < runtime), default=near[0])

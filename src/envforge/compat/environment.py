@@ -1,0 +1,109 @@
+"""An environment under evaluation, and what the rules share about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from envforge.compat.builds import Judge, toolkit_of
+from envforge.compat.violations import Result
+from envforge.matrix.measurement import Measurement
+from envforge.model.framework import frameworks
+from envforge.model.names import Names
+from envforge.model.package import Manager, Package, version_key
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.release import Release
+from envforge.model.roles import listed, project_name
+from envforge.model.toolkits import Toolkit
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """A package that is compiled once the others are installed, and what its recipe asks."""
+
+    package: Package
+    versions: str = ""  # those that the recipe is written for
+    needs: tuple[str, ...] = ()  # pip requirements
+    is_allowed: bool = True  # False under --no-build
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Builds that are installed together: conda's first, since pip installs over them."""
+
+    packages: Sequence[Package]
+    source_builds: Sequence[SourceBuild] = ()
+
+    def copies_of(self, project: str) -> list[Package]:
+        """In the order of installing, so the last is the one in use."""
+        return [package for package in self.packages if project_name(package.name) == project]
+
+    def holder_of(self, package: Package) -> Package:
+        """The package that holds this one's kernels; itself if there is no other."""
+        name = kernel_holder(package)
+        return next((p for p in self.packages if p.name == name), package) if name else package
+
+    def runtime(self, manager: Manager) -> Toolkit | None:
+        """The CUDA that one ecosystem's packages load, where the environment settles it."""
+        return self._runtimes.get(manager)
+
+    @cached_property
+    def _runtimes(self) -> dict[Manager, Toolkit | None]:
+        parts = [p for p in self.packages if p.name in listed().versioned_as_toolkit]
+        runtimes: dict[Manager, Toolkit | None] = {}
+        for names in map(Names, listed().versioned_as_toolkit):
+            for manager in {p.manager for p in parts if p.name in names} - runtimes.keys():
+                found = {
+                    profile_of(p).toolkit for p in parts if p.manager == manager and p.name in names
+                }
+                runtimes[manager] = found.pop() if len(found) == 1 else None
+        return runtimes
+
+
+@dataclass(frozen=True)
+class FrameworkBuild:
+    """The build of a framework that an environment has, as its extensions must fit it."""
+
+    package: Package
+    series: Release
+    toolkit: Toolkit | None  # None for a CPU build
+    cxx11_abi: bool | None
+    cxx_standard: int | None = None
+    is_cpu: bool = False
+
+    @classmethod
+    def of(cls, package: Package, measured: Measurement | None) -> Self:
+        version, profile = version_key(package.version), profile_of(package)
+        stated_cpu = profile.tagged_cpu or (package.manager == "conda" and not profile.uses_cuda)
+        return cls(
+            package,
+            Release(version.major, version.minor),
+            toolkit_of(package, measured),
+            measured.cxx11_abi if measured else None,
+            measured.cxx_standard if measured else None,
+            is_cpu=not measured.has_kernels if measured else stated_cpu,
+        )
+
+    @property
+    def name(self) -> str:
+        return project_name(self.package.name)
+
+
+class Case:
+    """What a rule is given: an environment, a target, the evidence and the verdicts so far."""
+
+    def __init__(self, environment: Environment, judge: Judge) -> None:
+        self.environment = environment
+        self.packages = environment.packages
+        self.judge = judge
+        self.target = judge.target
+        self.evidence = judge.evidence
+        self.results: list[Result] = []
+        self.frameworks = {
+            name: FrameworkBuild.of(copies[-1], self.measured(environment.holder_of(copies[-1])))
+            for name in frameworks()
+            if (copies := environment.copies_of(name))
+        }
+
+    def measured(self, package: Package) -> Measurement | None:
+        return self.evidence.observe(package).measured

@@ -1,0 +1,128 @@
+"""Does the Python import? What a build needs of its neighbours, beyond what its metadata says."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal
+
+from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from envforge.compat.environment import Case
+from envforge.compat.violations import Need, Severity, Violation
+from envforge.data import Facts, read_facts
+from envforge.model.package import Package, in_range, normalize, requirement_name, version_key
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, project_name
+
+
+class Pair(Facts, frozen=True):
+    """One row of data/pairs.toml, which explains each field."""
+
+    packages: tuple[str, ...]
+    versions: str
+    other: str
+    needs: str
+    reason: str
+    source: str
+    install: bool = False
+    only: Literal["wheel", "gpu-wheel"] | None = None
+    from_pip: bool = False
+    soft: bool = False
+    unless_declared_from: str | None = None
+
+    def __post_init__(self) -> None:
+        SpecifierSet(f"{self.versions},{self.needs.format(series='1.0')}")
+
+
+class UnmetNeed(Violation, frozen=True, kw_only=True):
+    """`other` is not among the versions that `package` needs, or is missing."""
+
+    need: Need
+
+
+class BadPair(UnmetNeed, frozen=True, kw_only=True):
+    pair: Pair
+
+
+class SoftPair(BadPair, frozen=True):
+    """Only a side feature breaks, so the search meets the need only where the spec allows."""
+
+    severity = Severity.WARNING
+
+
+class NvrtcTooNew(UnmetNeed, frozen=True, kw_only=True):
+    driver_cuda: Release
+
+
+class OutdatedMetadata(UnmetNeed, frozen=True):
+    """pip, from 24.1 on, refuses to install a package whose requirements it cannot parse."""
+
+
+@cache
+def known_pairs() -> dict[str, list[Pair]]:
+    """By the name of the package that has the need."""
+    by_name: dict[str, list[Pair]] = {}
+    for pair in read_facts("pairs", dict[Literal["pair"], list[Pair]])["pair"]:
+        for name in pair.packages:
+            by_name.setdefault(name, []).append(pair)
+    return by_name
+
+
+def needs_of(package: Package, driver_cuda: Release | None) -> Iterator[UnmetNeed]:
+    """The violations that a build would have, were its needs not met."""
+    version, profile = version_key(package.version), profile_of(package)
+    for pair in known_pairs().get(normalize(package.name), ()):
+        if _applies(pair, package, has_gpu=driver_cuda is not None):
+            versions = pair.needs.format(series=f"{version.major}.{version.minor}")
+            kind = SoftPair if pair.soft else BadPair
+            yield kind(package=package, need=Need(pair.other, versions, pair.install), pair=pair)
+    if driver_cuda and profile.role is Role.RUNTIME_COMPILED and profile.uses_cuda:
+        names = ["cuda-version", "cuda-nvrtc", "cudatoolkit"]
+        if package.manager == "pip":
+            names = [name for name in sorted(package.dependency_names) if "nvrtc" in name]
+        for name in names:
+            need = Need(name, f"<{driver_cuda.major}.{driver_cuda.minor + 1}")
+            yield NvrtcTooNew(package=package, need=need, driver_cuda=driver_cuda)
+    if package.manager == "pip" and not all(map(_is_valid_requirement, package.depends)):
+        yield OutdatedMetadata(package=package, need=Need("pip", "<24.1"))
+
+
+def needs_met(case: Case) -> Iterator[Violation]:
+    # pip installs last, so its copy of a project is the one that counts.
+    ordered = sorted(case.packages, key=lambda package: package.manager == "pip")
+    by_project = {project_name(package.name): package for package in ordered}
+    for package in ordered:
+        for unmet in needs_of(package, case.target.cuda):
+            other = by_project.get(unmet.need.project)
+            if (
+                other
+                and other.manager != "pip"
+                and isinstance(unmet, BadPair)
+                and unmet.pair.from_pip
+            ):
+                other = None
+            if not unmet.need.allows(other.version) if other else unmet.need.install:
+                yield replace(unmet, other=other)
+
+
+def _applies(pair: Pair, package: Package, *, has_gpu: bool) -> bool:
+    if pair.only and not (package.is_wheel and "manylinux" in package.filename):
+        return False
+    if (pair.only == "gpu-wheel" and not has_gpu) or not in_range(package.version, pair.versions):
+        return False
+    declared = (text for text in package.depends if requirement_name(text) == pair.other)
+    bounds = filter(None, (re.search(r"(?:>=|=|\s)(\d[\d.]*\d)", text) for text in declared))
+    sound = pair.unless_declared_from
+    return not (sound and any(version_key(bound[1]) >= version_key(sound) for bound in bounds))
+
+
+@cache
+def _is_valid_requirement(text: str) -> bool:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        return False
+    return True
