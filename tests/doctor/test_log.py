@@ -59,6 +59,9 @@ def test_two_gpus_are_two_findings_and_a_vaguer_message_adds_none():
     [
         ERROR.encode("utf-16"),
         ERROR.encode("utf-16-le"),
+        ERROR.encode("utf-16-be"),
+        ERROR.encode("utf-32"),
+        bytes(100) + ERROR.encode(),
         ERROR.encode("utf-8-sig"),
         b"caf\xe9 \0\xff\r\n" + ERROR.encode(),
         gzip.compress(ERROR.encode(), mtime=0),
@@ -73,7 +76,7 @@ def test_two_gpus_are_two_findings_and_a_vaguer_message_adds_none():
         json.dumps({"traceback": f"\x1b[31mTraceback\n{ERROR}"}),
         "x" * 16350 + ERROR + "y" * 50000,
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_it_reads_text_as_it_was_saved_or_pasted(data):
     [finding] = findings_in(data)

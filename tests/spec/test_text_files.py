@@ -153,6 +153,12 @@ def test_what_would_fail_only_at_the_registry(read, name, text, severity, hint):
     assert hint in problem.hint
 
 
+def test_a_pin_may_list_a_hash_for_each_of_many_wheels(read):
+    hashes = "".join(f" \\\n    --hash=sha256:{number:064x}" for number in range(200))
+    request = read("r.txt", f"numpy==2.1.0{hashes}")
+    assert (request.problems, len(request.pip[0].hashes)) == ((), 200)
+
+
 def test_plain_yaml_keeps_every_scalar_as_text():
     text = "a: &x [1, {b: 3.10}]\nc: *x\nd: null\ne: 'null'"
     same = ["1", {"b": "3.10"}]

@@ -3,8 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
 from urllib.parse import parse_qs, urldefrag
 
 from packaging.requirements import Requirement
@@ -15,14 +13,13 @@ from envforge.lock.reader import LockText, Reader
 from envforge.model.package import Package, normalize
 from envforge.model.platform import Platform
 from envforge.model.release import Release
-from envforge.model.request import Origin, PipRequirement, Request
+from envforge.model.request import PipRequirement, Request
 from envforge.spec.draft import Draft
 from envforge.spec.load import require_valid
-from envforge.spec.requirements_txt import Place, logical_lines, read_requirements
+from envforge.spec.requirements_txt import Place, read_requirements
 
 _STATED_PYTHON = re.compile(r"(?m)^#.*(?:with [Pp]ython |--python-version[= ])(3\.\d+)")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
-_HASH = re.compile(r"--hash=(sha256:[0-9a-f]{64})\b")
 _VIA = re.compile(r"#\s+via\b(.*)")
 _VIA_ITEM = re.compile(r"#\s{3}(\S.*)")
 
@@ -32,10 +29,9 @@ MarkedPin = tuple[Pin, str | None]
 def _listings(source: LockText, choice: Choice) -> list[Listing]:
     text, path = source.text, source.path
     draft = Draft(choice.platform)
-    read_requirements(draft, path, _HASH.sub("", text), Place(path.parent, path.absolute().parent))
+    read_requirements(draft, path, text, Place(path.parent, path.absolute().parent))
     request = draft.finish()
     require_valid(request)
-    request = _with_hashes(request, text, path)
     stated = _STATED_PYTHON.search(text)
     python = choice.python or (Release.parse(stated[1]) if stated else None)
     depends = _dependencies(text)
@@ -51,13 +47,6 @@ def _listings(source: LockText, choice: Choice) -> list[Listing]:
         )
         for python in pythons_to_check(path, "", python)
     ]
-
-
-def _with_hashes(request: Request, text: str, path: Path) -> Request:
-    """Hashes are nine tenths of a compiled file, so the spec reader is spared them."""
-    hashes = {Origin(str(path), n): _HASH.findall(line) for n, line in logical_lines(text)}
-    pip = (replace(s, hashes=(*s.hashes, *hashes.get(s.origin, ()))) for s in request.pip)
-    return replace(request, pip=tuple(pip))
 
 
 def pins_for(

@@ -1,7 +1,6 @@
 """The default environment of a pixi manifest, in pixi.toml or in pyproject.toml."""
 
 from envforge.spec import selectors
-from envforge.spec.requirements_txt import source_location
 from envforge.spec.toml_file import Table, TomlFile
 
 
@@ -67,19 +66,18 @@ def _read_pip(file: TomlFile, packages: dict[str, Table]) -> None:
         file.add_pip(file.requirement_line(name, fields, versions, marker), origin)
         if index := file.string(fields, "index"):
             file.draft.warn(origin, f"the index of {name} is searched for every package")
-            with file.draft.reporting(origin):
-                file.draft.extra_index_urls.append(source_location(index, file.path.parent))
+            file.add_sources(origin, extras=[index])
 
 
 def _read_options(file: TomlFile, options: Table, section: str) -> None:
-    draft, folder, origin = file.draft, file.path.parent, file.at("pypi-options")
-    with draft.reporting(origin):
-        if url := file.string(options, "index-url"):
-            draft.set_index(source_location(url, folder), origin)
-        for url in file.strings(options, "extra-index-urls"):
-            draft.extra_index_urls.append(source_location(url, folder))
-        for link in file.items(options, "find-links", dict):
-            location = file.string(link, "url") or file.string(link, "path")
-            draft.find_links.append(source_location(location, folder))
+    file.add_sources(
+        file.at("pypi-options"),
+        file.string(options, "index-url"),
+        file.strings(options, "extra-index-urls"),
+        (
+            file.string(link, "url") or file.string(link, "path")
+            for link in file.items(options, "find-links", dict)
+        ),
+    )
     others = sorted(options.keys() - {"index-url", "extra-index-urls", "find-links"})
     file.report_unread(options, f"{section}.pypi-options", *others)

@@ -4,7 +4,6 @@ import re
 
 from envforge.errors import InputError
 from envforge.model.request import Origin
-from envforge.spec.requirements_txt import source_location
 from envforge.spec.toml_file import Table, TomlFile, all_markers
 
 _CLAUSE = re.compile(r"(\^|~=?|[<>!=]=|[<>=]|) ?([^\s,<>=!~^]+)")
@@ -21,8 +20,7 @@ def read_poetry(file: TomlFile, poetry: Table) -> None:
                 _read_dependency(file, name, fields, origin)
     for source in file.items(poetry, "source", dict):
         if url := file.string(source, "url"):
-            with draft.reporting(file.at(url)):
-                draft.extra_index_urls.append(source_location(url, file.path.parent))
+            file.add_sources(file.at(url), extras=[url])
     file.report_unread(poetry, "tool.poetry", "group", "dev-dependencies")
 
 

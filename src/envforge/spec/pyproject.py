@@ -11,7 +11,7 @@ from envforge.model.request import Origin
 from envforge.spec.draft import Draft
 from envforge.spec.pixi import read_pixi
 from envforge.spec.poetry import read_poetry
-from envforge.spec.requirements_txt import Place, include, source_location
+from envforge.spec.requirements_txt import Place, include
 from envforge.spec.toml_file import Table, TomlFile, all_markers
 
 _TABLE = re.compile(r"^\[(?:project|workspace|build-system|tool\.[\w.-]+)\]", re.MULTILINE)
@@ -119,25 +119,19 @@ def _with_sources(file: TomlFile, text: str, sources: Table, origin: Origin) -> 
 
 
 def _read_uv(file: TomlFile, uv: Table) -> None:
-    draft, folder = file.draft, file.path.parent
     for text in file.strings(uv, "constraint-dependencies"):
         file.add_pip(text, file.at("constraint-dependencies", text), constraint=True)
     origin = file.at("tool", "uv")
-    with draft.reporting(origin):
-        if url := file.string(uv, "index-url"):
-            draft.set_index(source_location(url, folder), origin)
-        for url in file.strings(uv, "extra-index-url"):
-            draft.extra_index_urls.append(source_location(url, folder))
-        for url in file.strings(uv, "find-links"):
-            draft.find_links.append(source_location(url, folder))
-        for index in file.items(uv, "index", dict):
-            url = source_location(file.string(index, "url"), folder)
-            if index.get("format") == "flat":
-                draft.find_links.append(url)
-            elif index.get("default"):
-                draft.set_index(url, origin)
-            else:
-                draft.extra_index_urls.append(url)
+    extras, links = file.strings(uv, "extra-index-url"), file.strings(uv, "find-links")
+    file.add_sources(origin, file.string(uv, "index-url"), extras, links)
+    for index in file.items(uv, "index", dict):
+        url = file.string(index, "url")
+        if index.get("format") == "flat":
+            file.add_sources(origin, links=[url])
+        elif index.get("default"):
+            file.add_sources(origin, index=url)
+        else:
+            file.add_sources(origin, extras=[url])
     file.report_unread(uv, "tool.uv", "override-dependencies", "dev-dependencies", "workspace")
 
 

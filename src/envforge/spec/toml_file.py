@@ -1,6 +1,7 @@
 """A TOML spec being read: checked access to its tables, and the lines that tomllib forgets."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from envforge.model.request import Origin
 from envforge.spec.draft import Draft
+from envforge.spec.requirements_txt import source_location
 
 Table = dict[str, Any]
 _Value = TypeVar("_Value")
@@ -58,6 +60,16 @@ class TomlFile:
 
     def add_pip(self, text: str, origin: Origin, *, constraint: bool = False) -> None:
         self.draft.add_pip(text, origin, self.path.parent, constraint=constraint)
+
+    def add_sources(
+        self, origin: Origin, index: str = "", extras: Iterable[str] = (), links: Iterable[str] = ()
+    ) -> None:
+        draft, folder = self.draft, self.path.parent
+        with draft.reporting(origin):
+            if index:
+                draft.set_index(source_location(index, folder), origin)
+            draft.extra_index_urls += [source_location(url, folder) for url in extras]
+            draft.find_links += [source_location(url, folder) for url in links]
 
     def report_unread(self, parent: Table, section: str, *keys: str) -> None:
         for key in keys:

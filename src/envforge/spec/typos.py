@@ -41,7 +41,8 @@ _SLIPS = (
 
 def tidy(text: str) -> str:
     """Single spaces and no invisible characters."""
-    if len(text) > MAX_SPEC_LENGTH:
+    # Hashes do not count: pip-compile lists one for each of a release's wheels.
+    if len(re.sub(r"--hash[ =]\S+", "", text)) > MAX_SPEC_LENGTH:
         raise InputError(
             f"a requirement is over {MAX_SPEC_LENGTH} characters long",
             "Check that this is the file you meant, with one package on each line.",

@@ -29,6 +29,7 @@ from envforge.diagnose.doctor.signatures import (
 )
 from envforge.errors import InputError
 from envforge.system.credentials import mask
+from envforge.system.files import decode_text
 
 _WRAPPED_LINES = 4  # how far to either side a message may run on
 _REACH = 400  # characters to either side of a match that are quoted, and searched for details
@@ -125,7 +126,7 @@ class _Texts(dict[int, str]):
         self._lines = block.lines
 
     def __missing__(self, index: int) -> str:
-        text = " ".join(_decode(self._lines[index]).replace("\\n", " ").split())
+        text = " ".join(decode_text(self._lines[index]).replace("\\n", " ").split())
         text = line_pattern("prefix").sub("", text, count=1).rstrip(" \\│")
         self[index] = "" if line_pattern("mention").match(text) else text
         return self[index]
@@ -256,19 +257,14 @@ def _groups(match: re.Match[str]) -> dict[str, str]:
     return {name: value for name, value in match.groupdict().items() if value}
 
 
-def _decode(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
-
-
 def _printable(text: str) -> str:
     return mask(_UNPRINTABLE.sub("", text))
 
 
 def _quote(block: Block, lines: range, match: re.Match[str]) -> str:
-    text = _printable(" ".join(_decode(block.lines[i]).strip().replace("\t", " ") for i in lines))
+    text = _printable(
+        " ".join(decode_text(block.lines[i]).strip().replace("\t", " ") for i in lines)
+    )
     if len(text) <= 2 * _REACH:
         return text
     start = max(0, text.find(match[0][:20]) - _REACH // 2)

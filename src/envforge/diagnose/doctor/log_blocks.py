@@ -4,11 +4,13 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import IO, cast
 
 from envforge.errors import InputError
@@ -20,12 +22,6 @@ LINES_AFTER = 8
 _LONGEST_LINE = 1 << 14  # longer ones are cut into overlapping pieces
 _PIECE_OVERLAP = 1 << 10
 _COLOUR = re.compile(rb"(?:\x1b|\\u001b|\\x1b|\\033)\[[0-9;?]{0,40}[A-Za-z]")
-_WIDE_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _NOT_LOGS = (b"\x7fELF", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"%PDF", b"\x28\xb5\x2f\xfd")
 
 
@@ -83,15 +79,14 @@ def _utf8_chunks(file: IO[bytes], name: str) -> Iterator[bytes]:
             f"{name} is not a text log.",
             "Give the error as text, plain or compressed with gzip, bzip2 or xz.",
         )
-    rest = iter(partial(file.read, CHUNK_BYTES), b"")
-    encoding = _wide_encoding(first)
-    if encoding is None:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from rest
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    yield decoder.decode(first).encode()
-    yield from (decoder.decode(chunk).encode() for chunk in rest)
+    chunks = chain(
+        [first.removeprefix(codecs.BOM_UTF8)], iter(partial(file.read, CHUNK_BYTES), b"")
+    )
+    # A log that was truncated in place starts with NULs, which are no sign of UTF-32.
+    encoding = json.detect_encoding(first if any(first[:4]) else b"")
+    if encoding.startswith("utf-8"):
+        return chunks
+    return map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
 
 
 def _unpacked(file: "io.BufferedReader[io.RawIOBase]") -> IO[bytes]:
@@ -101,12 +96,3 @@ def _unpacked(file: "io.BufferedReader[io.RawIOBase]") -> IO[bytes]:
     if re.match(rb"BZh\d1AY", head):
         return bz2.BZ2File(file)
     return lzma.LZMAFile(file) if head.startswith(b"\xfd7zXZ") else file
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    marked = next((name for bom, name in _WIDE_ENCODINGS.items() if head.startswith(bom)), None)
-    if marked is None and re.match(rb"(?:[^\0]\0){8}", head):
-        return "utf-16-le"
-    if marked is None and re.match(rb"(?:\0[^\0]){8}", head):
-        return "utf-16-be"
-    return marked

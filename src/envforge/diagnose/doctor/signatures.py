@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Literal
 
 from msgspec import field
 
@@ -22,14 +22,6 @@ Values = Mapping[str, str]
 def shape_of(text: bytes) -> bytes:
     """Text without case, digits or spaces: a job log's millions of lines have few shapes."""
     return text.translate(_FOLD_CASE, _VARYING)
-
-
-class Explanation(NamedTuple):
-    code: str
-    cause: str
-    advice: str
-    command: str
-    given: tuple[str, ...]
 
 
 class Wording(Facts, frozen=True):
@@ -67,9 +59,9 @@ class Signature(Wording, frozen=True, kw_only=True, eq=False, dict=True):
         return [shape_of(anchor.encode()) for anchor in self.anchors]
 
     @cached_property
-    def explanations(self) -> list[Explanation]:
+    def explanations(self) -> list[Wording]:
         return [
-            Explanation(
+            Wording(
                 one.code or self.code,
                 _expand(one.cause or self.cause),
                 _expand(one.advice or self.advice),
@@ -80,7 +72,7 @@ class Signature(Wording, frozen=True, kw_only=True, eq=False, dict=True):
             if self.code
         ]
 
-    def explanation(self, values: Values) -> Explanation:
+    def explanation(self, values: Values) -> Wording:
         return next(one for one in self.explanations if all(name in values for name in one.given))
 
 
@@ -90,8 +82,7 @@ class Shared(Facts, frozen=True):
     context: tuple[Signature, ...]
 
 
-class Faults(Facts, frozen=True):
-    fault: tuple[Signature, ...]
+Faults = dict[Literal["fault"], tuple[Signature, ...]]
 
 
 @cache
@@ -101,7 +92,7 @@ def _shared() -> Shared:
 
 @cache
 def load_signatures() -> tuple[Signature, ...]:
-    faults = [fault for name in _FILES for fault in read_facts(name, Faults).fault]
+    faults = [fault for name in _FILES for fault in read_facts(name, Faults)["fault"]]
     codes = {one.code for fault in faults for one in fault.explanations}
     if unknown := {code for fault in faults for code in fault.yields_to} - codes:
         raise ValueError(f"yields_to names codes that no fault has: {', '.join(sorted(unknown))}")
