@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
+from envforge.compat.environment import FrameworkBuild
 from envforge.data import load_facts
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.pairs import Conflict, ConflictKind, Need
@@ -15,28 +14,7 @@ from envforge.model.release import Release
 from envforge.model.roles import listed
 from envforge.model.toolkits import Toolkit
 
-
-@dataclass(frozen=True)
-class TorchBuild:
-    package: Package
-    series: Release
-    toolkit: Toolkit | None  # None for a CPU build
-    cxx11_abi: bool | None
-    cxx_standard: int | None = None
-    is_cpu: bool = False
-
-    @classmethod
-    def of(cls, package: Package, measured: Measurement | None) -> Self:
-        version, profile = version_key(package.version), profile_of(package)
-        stated_cpu = profile.tagged_cpu or (package.manager == "conda" and not profile.uses_cuda)
-        return cls(
-            package,
-            Release(version.major, version.minor),
-            toolkit_of(package, measured),
-            measured.cxx11_abi if measured else None,
-            measured.cxx_standard if measured else None,
-            is_cpu=not measured.has_kernels if measured else stated_cpu,
-        )
+TorchBuild = FrameworkBuild  # TRANSITIONAL
 
 
 def toolkit_of(package: Package, measured: Measurement | None) -> Toolkit | None:
