@@ -13,7 +13,7 @@ from support import lab
 from support.registry import NEW_ABI, OLD_ABI, extension, kernels
 from support.world import MID, NEW, OLD, cuda_range
 
-SEEDS = range(int(os.environ.get("CACHE_TEST_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("CACHE_TEST_SEEDS", "7")))
 PYTHONS = ("3.11", "3.12")
 TORCHES = ("2.4.0", "2.5.0", "2.6.0")
 RELEASES = ("1", "2", "3", "4", "5", "6")

@@ -25,6 +25,36 @@ PyMODINIT_FUNC PyInit_tiny(void) { return PyModule_Create(&definition); }
 """,
 }
 
+# An ordinary sdist, whose build backend is its own and needs only the standard library.
+PLAIN = {
+    "pyproject.toml": """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+
+[project]
+name = "plain"
+version = "1"
+dependencies = []
+""",
+    "backend.py": """import zipfile
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    files = {
+        "plain.py": "",
+        "plain-1.dist-info/METADATA": "Metadata-Version: 2.1\\nName: plain\\nVersion: 1\\n",
+        "plain-1.dist-info/WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n",
+    }
+    record = "plain-1.dist-info/RECORD"
+    with zipfile.ZipFile(f"{folder}/plain-1-py3-none-any.whl", "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(path, text)
+        wheel.writestr(record, "".join(f"{path},,\\n" for path in [*files, record]))
+    return "plain-1-py3-none-any.whl"
+""",
+}
+
 
 def fill(folder):
     _fill_gpu(World(folder / "gpu", None))
@@ -49,6 +79,7 @@ def _fill_gpu(world):
     for version, year in (("1.0", 2020), ("2.0", 2024)):
         channel.add("tool", version, timestamp=MILLISECONDS_AT[year])
         index.add("helper", version)
+    channel.add("openmpi", "5.0.5")
     index.add("plots", "1.0", ["helper; extra == 'full'"])
     world.pip_torch("2.5.0", "12.4", MID)
     # Only measuring shows that the newer one does not run on an H100.
@@ -83,4 +114,5 @@ def _fill_here(channel, index):
     for version in "12":
         index.add("helper", version, files={"helper.py": f"VERSION = {version}"})
     index.add("dropped", "1")
+    index.add_sdist("plain", "1", PLAIN)
     index.add_sdist("tiny", "1", TINY)

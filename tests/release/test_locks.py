@@ -115,6 +115,19 @@ def test_an_old_lock_is_fresh_passes_and_is_what_we_would_write(old, envforge, s
     assert_still_good(old, envforge, ("resolve", *REQUESTS[name], *flags(server, "gpu")))
 
 
+def test_an_old_lock_from_other_pip_sources_is_fresh(old, envforge, server):
+    index = f"{server.url}/gpu/index"
+    command = ("resolve", "python", "--pip", "plots", "--mpi", "openmpi", *H100)
+    channel = ("-c", f"{server.url}/gpu/channel")
+    for sources in (
+        ("--no-index", "--find-links", f"{index}/", "--override-indexes"),
+        ("--index-url", f"{server.url}/here/index", "--extra-index-url", index),
+    ):
+        old.must(*command, *channel, "--override-channels", *sources)
+        fresh = envforge(*command, *channel, "--override-channels", *sources, "--locked")
+        assert fresh.code == 0, fresh.err
+
+
 def test_the_spec_that_an_old_fix_wrote_is_fresh_too(old, envforge, server):
     old.must("resolve", *REQUESTS["fix"], *flags(server, "gpu"))
     fixed = ("-f", "locks/environment.fixed.yml", *H100, *flags(server, "gpu"))

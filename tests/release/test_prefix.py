@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from release.comparing import assert_answers_alike
-from release.sources import flags
+from release.sources import PLAIN, flags
 
 from support import lab
-from support.builds import python_output, write_files
+from support.builds import commit, python_output, write_files
 from support.tools import require_tool
 
 NOT_FROM_PACKAGES = {
@@ -80,6 +80,33 @@ def test_an_old_prefix_is_left_alone_then_updated(old, envforge, server, resolve
     assert versions("env") == (["2"], "2")
     assert [path for path in contents("env") if "legacy" in path or "dropped" in path] == []
     assert envforge(*drift).code == 0
+
+
+@pytest.mark.parametrize("kind", ["sdist", "commit", "folder"])
+def test_a_source_that_an_old_fetch_cached_needs_no_network(old, envforge, server, resolve, kind):
+    require_tool("git")
+    project = Path("project").absolute()
+    locked = commit(project, PLAIN)
+    where = {
+        "sdist": "",
+        "commit": f" @ git+{project.as_uri()}@{locked}",
+        "folder": f" @ {project.as_uri()}",
+    }
+    command = (*resolve, "python", "pip", "--pip", f"plain{where[kind]}")
+    old.must(*command)
+    old.must("fetch", "--no-index")
+    old.must("install", "-p", "env", "--offline")
+    assert envforge(*command, "--locked").code == 0
+    if kind != "folder":
+        shutil.rmtree(project)
+    server.log.clear()
+
+    again = envforge("install", "-p", "env", "--offline", "--json")
+    new = envforge("install", "-p", "new", "--offline")
+
+    assert (again.code, new.code, server.log) == (0, 0, []), again.err + new.err
+    assert kind == "folder" or again.json["installed"] == []
+    assert python_output(Path("new").absolute(), "import plain; print(plain.__name__)") == "plain"
 
 
 def test_a_folder_that_an_old_fetch_filled_installs(old, envforge, server, resolve):
