@@ -92,3 +92,18 @@ def test_only_a_later_format_stops_resolve_from_replacing_a_lock():
     opened(CONDA_LOCK.replace("name: a", "name: cannot read").replace("manager", "other"))
     warnings = []
     assert (read_earlier(Path(), "linux-64", warnings), len(warnings)) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        (PIXI.replace("name: tool", "name:"), "it lacks 'name'"),
+        (
+            CONDA_LOCK.replace("{platforms", "{custom_metadata: {envforge.name: a}, platforms"),
+            "envforge.name is malformed",
+        ),
+    ],
+)
+def test_a_damaged_lock_is_refused_by_the_part_at_fault(text, fault):
+    with pytest.raises(InputError, match=fault):
+        opened(text).listings(Choice())

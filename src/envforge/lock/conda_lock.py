@@ -158,11 +158,11 @@ def parse_lock(document: Any, path: Path, platform: str | None = None) -> Lock:
 
 
 def _our_metadata(metadata: dict[str, Any], path: Path) -> dict[str, Any]:
-    ours = {
-        key.removeprefix("envforge."): json.loads(value)
-        for key, value in (metadata.get("custom_metadata") or {}).items()
-        if key.startswith("envforge.")
-    }
+    ours = {}
+    for key, value in (metadata.get("custom_metadata") or {}).items():
+        if key.startswith("envforge."):
+            with reporting_malformed(path, "conda-lock.yml", "envforge resolve", key):
+                ours[key.removeprefix("envforge.")] = json.loads(value)
     if ours and ours["format"] > FORMAT_VERSION:
         raise NewerFormat(path, f"envforge's lock format {ours['format']}")
     return ours

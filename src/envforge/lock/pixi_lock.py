@@ -116,9 +116,11 @@ def _package(entry: Entry, path: Path) -> Package:
     elif is_conda:
         # Built from source by pixi: format 7 writes "NAME[HASH] @ LOCATION".
         name, url = name or location.partition("[")[0], ""
+    if not name:
+        raise KeyError("name")
     return Package(
         manager="conda" if is_conda else "pip",
-        name=name if is_conda else normalize(entry["name"]),
+        name=name if is_conda else normalize(name),
         version=version or "0",
         build=build,
         url=url,
