@@ -98,7 +98,6 @@ def answer(world, arguments):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_a_warm_cache_gives_the_answer_of_a_cold_one(world, envforge, seed):
     random = Random(seed)
     populate(world, random)

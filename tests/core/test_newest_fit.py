@@ -38,7 +38,6 @@ def publish(world, manager, libraries, torch=True):
 
 @pytest.mark.parametrize("manager", ["pip", "conda"])
 @pytest.mark.parametrize("torch", [False, True], ids=["library", "extension"])
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_measurements_for_another_gpu_do_not_hide_a_release(world, manager, torch):
     build = extension if torch else kernels
     ask = publish(world, manager, map(build, (MID, OLD, MID, OLD)), torch)
@@ -49,7 +48,6 @@ def test_measurements_for_another_gpu_do_not_hide_a_release(world, manager, torc
 
 
 @pytest.mark.parametrize("manager", ["pip", "conda"])
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_one_fitting_release_amid_misfits_is_not_jumped_over(world, manager):
     archs = [MID, *[OLD] * 6, MID, *[OLD] * 4]
     ask = publish(world, manager, map(kernels, archs), torch=False)
@@ -58,7 +56,6 @@ def test_one_fitting_release_amid_misfits_is_not_jumped_over(world, manager):
 
 @pytest.mark.parametrize("manager", ["pip", "conda"])
 @pytest.mark.parametrize("misfit", [*MISFITS, "mixed"])
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_the_oldest_of_thirty_releases_is_found_by_the_first_run(world, manager, misfit):
     newer = [*MISFITS.values()] * 10 if misfit == "mixed" else [MISFITS[misfit]] * 30
     ask = publish(world, manager, [FITTING, *newer[:29]])

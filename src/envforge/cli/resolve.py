@@ -170,21 +170,21 @@ def _report_freshness(job: "Job", shown_as: Format) -> None:
 
 
 def _write_locks(job: "Job", shown_as: Format) -> None:
-    from envforge.commands.resolve import run_job
-    from envforge.report import resolve as summary
+    from envforge.commands.resolve import Resolved, run_job
 
     _share_malloc_arenas()
-    outcome = run_job(job, console.progress)
-    for warning in outcome.warnings:
+    resolved = run_job(job, console.progress)
+    from envforge.report import refusal
+    from envforge.report import resolve as report
+
+    if not isinstance(resolved, Resolved):
+        raise refusal.as_refusal(resolved)
+    for warning in report.warnings(resolved):
         console.warn(warning)
     if shown_as is Format.JSON:
-        console.print_json(summary.as_json(outcome))
+        console.print_json(report.as_json(resolved))
     else:
-        print(
-            summary.as_markdown(outcome)
-            if shown_as is Format.MARKDOWN
-            else summary.as_text(outcome)
-        )
+        print((report.as_markdown if shown_as is Format.MARKDOWN else report.as_text)(resolved))
 
 
 def _share_malloc_arenas() -> None:

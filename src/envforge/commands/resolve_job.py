@@ -1,12 +1,13 @@
 """What one run of `resolve` was asked to do, read and checked before any source is contacted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envforge.errors import InputError, Refusal
 from envforge.hardware.selection import NoGpuFound, TargetFlags, merge_targets, select_targets
 from envforge.lock.conda_lock import read_lock
+from envforge.lock.location import lock_folder
 from envforge.lock.staleness import request_digest, why_stale
 from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME
 from envforge.model.policy import Policy
@@ -19,8 +20,6 @@ from envforge.sources.selection import combine
 from envforge.spec.load import load_request, require_valid
 from envforge.system.credentials import is_secret_setting
 from envforge.system.settings import Settings
-
-DEFAULT_OUTPUT = Path("locks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +51,13 @@ class Task:
     warnings: list[str]
     no_gpu: NoGpuFound | None = None  # set where a CPU target stands in for a GPU that is missing
 
+    def require_gpu_for(self, users: Sequence[str]) -> None:
+        """Packages that can use a GPU get a CPU lock only where --cpu asks for one."""
+        if self.no_gpu and users:
+            names = ", ".join(list(dict.fromkeys(users))[:3])
+            message = f"This spec uses the GPU ({names}). {self.no_gpu.message}"
+            raise InputError(message, *self.no_gpu.hints)
+
 
 def tasks_of(job: Job) -> list[Task]:
     if job.one_lock and not job.targets.all_targets:
@@ -68,7 +74,7 @@ def tasks_of(job: Job) -> list[Task]:
 def require_fresh(job: Job) -> list[Path]:
     """`--locked`: the locks, if each still answers the spec. Without target flags, a lock's own
     target holds, since CI has no GPU to detect."""
-    path = (job.output or DEFAULT_OUTPUT) / LOCK_FILENAME
+    path = lock_folder(job.output) / LOCK_FILENAME
     own = read_lock(path).target if not job.targets.given() and path.is_file() else None
     tasks = [replace(_task(job, own), folder=path.parent)] if own else tasks_of(job)
     if faults := [line for task in tasks for line in _staleness(task)]:
@@ -108,7 +114,7 @@ def _task(job: Job, target: Target) -> Task:
     is_shared = job.one_lock or (job.output and not job.targets.all_targets)
     return Task(
         target=target,
-        folder=(job.output or DEFAULT_OUTPUT) / ("" if is_shared else target.name or ""),
+        folder=lock_folder(job.output, None if is_shared else target.name),
         request=request,
         sources=sources,
         digest=request_digest(request, sources, job.policy, job.building.digest_parts()),

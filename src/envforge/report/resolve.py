@@ -1,79 +1,132 @@
-"""What `resolve` says about a lock, as text and as JSON."""
+"""What `resolve` says about its locks, as text, Markdown and JSON."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
-from envforge.commands.resolve import Outcome, Written
+from envforge.commands.resolve import Resolved
+from envforge.commands.resolve_target import Resolution
+from envforge.compat.violations import Severity, Verdict
 from envforge.lock.conda_lock import target_to_json
 from envforge.lock.earlier import Change
-from envforge.matrix.report import Report
-from envforge.matrix.verdict import Verdict
+from envforge.model.framework import TORCH, framework_of
 from envforge.model.lock import Lock
+from envforge.model.package import Package
 from envforge.model.profile import kernel_holder
+from envforge.model.request import PipRequirement
 from envforge.model.roles import Role, role_of
+from envforge.report.causes import describe_cause
+from envforge.report.refusal import describe_unknown
+from envforge.report.violations import describe, result_json
+from envforge.solve.causes import Cause
+from envforge.solve.pins import Spec
+from envforge.solve.whatif.draft import LineChange
+from envforge.system.credentials import redact
 
 _MAX_PASSED_OVER = 5
 
 
-def as_text(outcome: Outcome) -> str:
-    return "\n\n".join("\n".join(_text_lines(written)) for written in outcome.locks)
+def as_text(resolved: Resolved) -> str:
+    return "\n\n".join("\n".join(_text_lines(one)) for one in resolved.locks)
 
 
-def as_markdown(outcome: Outcome) -> str:
-    sections = ["\n".join(_markdown_lines(written)) for written in outcome.locks]
-    return "\n\n".join([*sections, *(f"> **Warning:** {_escaped(w)}" for w in outcome.warnings)])
+def as_markdown(resolved: Resolved) -> str:
+    sections = ["\n".join(_markdown_lines(one)) for one in resolved.locks]
+    return "\n\n".join([*sections, *(f"> **Warning:** {_escaped(w)}" for w in warnings(resolved))])
 
 
-def as_json(outcome: Outcome) -> dict[str, Any]:
+def as_json(resolved: Resolved) -> dict[str, Any]:
     return {
         "ok": True,
-        "changes": [asdict(c) for written in outcome.locks for c in written.resolution.changes],
-        "warnings": outcome.warnings,
-        "measuring_bytes": outcome.measuring_bytes,
-        "locks": [_lock_json(written) for written in outcome.locks],
+        "changes": [asdict(c) for one in resolved.locks for c in (*_repairs(one), *one.moved)],
+        "warnings": warnings(resolved),
+        "measuring_bytes": resolved.measuring_bytes,
+        "locks": list(map(_lock_json, resolved.locks)),
     }
+
+
+def warnings(resolved: Resolved) -> list[str]:
+    found = list(resolved.warnings)
+    for one in resolved.locks:
+        found += map(describe_unknown, one.assessment.unknown)
+        found += (f"{describe(v)}." for v in one.assessment.of_severity(Severity.WARNING))
+        found += (describe_cause(w) if isinstance(w, Cause) else w.detail for w in one.warnings)
+    return list(dict.fromkeys(found))
+
+
+def _notes(resolution: Resolution) -> list[str]:
+    assessment = resolution.assessment
+    jit = (result for result in assessment.results if result.verdict is Verdict.JIT)
+    return [
+        *(
+            f"{r.package.name} {r.package.version} on {r.gpu.name}: {describe(r.reason)}."
+            for r in jit
+        ),
+        *map(describe_cause, resolution.notes),
+        *(f"{describe(note)}." for note in assessment.of_severity(Severity.NOTE)),
+    ]
+
+
+def _passed_over(resolution: Resolution, framework: str) -> list[str]:
+    """One line for each run of versions with the same cause, oldest first."""
+    causes = resolution.passed_over.get(framework, {})
+    runs = [
+        (words, list(run)) for words, run in groupby(causes, lambda v: describe_cause(causes[v]))
+    ]
+    return [f"{' to '.join(dict.fromkeys((run[0], run[-1])))}: {words}" for words, run in runs]
+
+
+def _repairs(resolution: Resolution) -> Iterator[Change]:
+    def line(spec: Spec | None) -> str | None:
+        return redact("pip: " * isinstance(spec, PipRequirement) + spec.text) if spec else None
+
+    for change in resolution.repair.changes if resolution.repair else ():
+        if isinstance(change, LineChange):
+            name, old, new = change.old.name or change.old.text, line(change.old), line(change.new)
+            reason = "; ".join(dict.fromkeys(map(describe_cause, change.causes)))
+        else:
+            name = change.old if change.old and change.kind == "channel" else change.kind
+            old, new = (url and f"{change.kind}: {redact(url)}" for url in (change.old, change.new))
+            reason = describe_cause(change.cause)
+        yield Change(kind="spec", name=redact(name), old=old, new=new, reason=reason)
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"([|*_`<\[\\])", r"\\\1", text)
 
 
-def _markdown_lines(written: Written) -> Iterator[str]:
-    resolution = written.resolution
-    heading, *_ = _target_lines(resolution.lock)
-    yield from (f"### envforge: {_escaped(heading)}", "")
-    if results := resolution.report.results:
+def _markdown_lines(resolution: Resolution) -> Iterator[str]:
+    lock = resolution.lock
+    yield from (f"### envforge: {_escaped(next(_target_lines(lock)))}", "")
+    if results := resolution.assessment.results:
         yield from ("| Package | GPU | Verdict | Evidence | Why |", "|---|---|---|---|---|")
         for r in results:
-            cells = (
-                f"{r.package.name} {r.package.version}",
-                r.gpu.name,
-                r.verdict,
-                r.evidence,
-                r.reason,
-            )
-            yield f"| {' | '.join(map(_escaped, cells))} |"
+            cells = (f"{r.package.name} {r.package.version}", r.gpu.name, r.verdict, r.basis)
+            yield f"| {' | '.join(map(_escaped, (*cells, describe(r.reason))))} |"
         yield ""
-    bullets = [f"Passed over torch {line}" for line in resolution.passed_over[:_MAX_PASSED_OVER]]
-    bullets += [*resolution.notes, *_build_lines(resolution.lock), _count(resolution.lock) + "."]
+    bullets = [
+        f"Passed over {name} {line}"
+        for name in resolution.passed_over
+        for line in _passed_over(resolution, name)[:_MAX_PASSED_OVER]
+    ]
+    bullets += [*_notes(resolution), *_build_lines(lock), f"{_count(lock)}."]
     yield from (f"- {_escaped(bullet)}" for bullet in bullets)
-    if resolution.changes:
-        yield from ("", *(f"    {line}" for line in _change_lines(resolution.changes)))
+    if changes := list(_change_lines(resolution)):
+        yield from ("", *(f"    {line}" for line in changes))
 
 
-def _change_lines(changes: Sequence[Change]) -> Iterator[str]:
-    if repairs := [change for change in changes if change.kind == "spec"]:
+def _change_lines(resolution: Resolution) -> Iterator[str]:
+    if repairs := list(_repairs(resolution)):
         yield "Repaired the spec:"
         for change in repairs:
-            lines = [
-                f"  {sign} {text}" for sign, text in (("-", change.old), ("+", change.new)) if text
-            ]
+            signed = (("-", change.old), ("+", change.new))
+            lines = [f"  {sign} {text}" for sign, text in signed if text]
             yield from (*lines[:-1], f"{lines[-1]:<40}  # {change.reason}")
-    if moves := [change for change in changes if change.kind == "package"]:
+    if resolution.moved:
         yield "Changed since the last lock:"
-        for change in moves:
+        for change in resolution.moved:
             sign = "~" if change.old and change.new else "+" if change.new else "-"
             yield f"  {sign} {change.name} {' -> '.join(filter(None, (change.old, change.new)))}"
 
@@ -100,63 +153,58 @@ def _target_lines(lock: Lock) -> Iterator[str]:
     yield from (f"  {sentence}" for sentence in target.assumed)
 
 
-def _text_lines(written: Written) -> Iterator[str]:
-    resolution = written.resolution
-    lock, report = resolution.lock, resolution.report
-    yield from _change_lines(resolution.changes)
+def _text_lines(resolution: Resolution) -> Iterator[str]:
+    lock, assessment = resolution.lock, resolution.assessment
+    yield from _change_lines(resolution)
     yield from _target_lines(lock)
-    if torch := report.torch:
-        cuda = f"CUDA {torch.toolkit}" if torch.toolkit and not torch.is_cpu else ""
-        source = "PyPI" if torch.package.source == "pypi" else torch.package.source
-        yield f"torch: {torch.package} from {source}{f', {cuda}' if cuda else ''}"
-        for result in (r for r in report.results if r.package == torch.package):
-            yield f"  {result.gpu.name}: {result.verdict} ({result.evidence}): {result.reason}"
-        yield from (f"  passed over {line}" for line in resolution.passed_over[:_MAX_PASSED_OVER])
-    yield from _other_packages(report)
+    for name, host in assessment.frameworks.items():
+        cuda = f", CUDA {host.toolkit}" if host.toolkit and not host.is_cpu else ""
+        source = "PyPI" if host.package.source == "pypi" else host.package.source
+        yield f"{name}: {host.package} from {source}{cuda}"
+        for r in (result for result in assessment.results if result.package == host.package):
+            yield f"  {r.gpu.name}: {r.verdict} ({r.basis}): {describe(r.reason)}"
+        for line in _passed_over(resolution, name)[:_MAX_PASSED_OVER]:
+            yield f"  passed over {line}"
+    yield from _other_packages(resolution)
     yield from _build_lines(lock)
-    yield from (f"note: {note}" for note in resolution.notes)
+    yield from (f"note: {note}" for note in _notes(resolution))
     yield f"{_count(lock)}:"
-    yield from (f"  {path}" for path in written.files)
+    yield from (f"  {path}" for path in resolution.files)
 
 
-def _other_packages(report: Report) -> Iterator[str]:
+def _other_packages(resolution: Resolution) -> Iterator[str]:
     """The packages for each verdict, less the toolkit's own libraries where they are fine."""
     groups: dict[str, list[str]] = {}
-    for result in report.results:
-        role = role_of(result.package.name)
-        is_routine = role is Role.TOOLKIT_LIBRARY and result.verdict is Verdict.NATIVE
-        is_told = (role is Role.FRAMEWORK and report.torch) or kernel_holder(result.package)
-        if not (is_routine or is_told):
+    hosts = resolution.assessment.frameworks
+    for result in resolution.assessment.results:
+        package, framework = result.package, framework_of(result.package.name)
+        is_routine = (
+            role_of(package.name) is Role.TOOLKIT_LIBRARY and result.verdict is Verdict.NATIVE
+        )
+        if not (is_routine or (framework and framework.name in hosts) or kernel_holder(package)):
             label = f"{result.gpu.name}: {result.verdict}"
-            label += "" if result.verdict is Verdict.UNKNOWN else f" ({result.evidence})"
-            groups.setdefault(label, []).append(f"{result.package.name} {result.package.version}")
+            label += "" if result.verdict is Verdict.UNKNOWN else f" ({result.basis})"
+            groups.setdefault(label, []).append(f"{package.name} {package.version}")
     if groups:
-        yield "Other GPU packages:" if report.torch else "GPU packages:"
+        yield "Other GPU packages:" if hosts else "GPU packages:"
         yield from (f"  {label}: {', '.join(names)}" for label, names in sorted(groups.items()))
 
 
-def _lock_json(written: Written) -> dict[str, Any]:
-    resolution = written.resolution
-    lock, torch = resolution.lock, resolution.report.torch
+def _lock_json(resolution: Resolution) -> dict[str, Any]:
+    def named(package: Package) -> dict[str, str]:
+        keys = ("name", "version", "build", "manager")
+        return {key: getattr(package, key) for key in keys}
+
+    lock, torch = resolution.lock, resolution.assessment.frameworks.get(TORCH)
     assert lock.target is not None
+    cuda = str(torch.toolkit) if torch and torch.toolkit else None
     return {
         "target": target_to_json(lock.target),
-        "files": [str(path) for path in written.files],
-        "torch": torch
-        and {
-            "name": torch.package.name,
-            "version": torch.package.version,
-            "build": torch.package.build,
-            "manager": torch.package.manager,
-            "source": torch.package.source,
-            "cuda": str(torch.toolkit) if torch.toolkit else None,
-        },
-        "passed_over": resolution.passed_over,
-        "results": [result.to_json() for result in resolution.report.results],
+        "files": [str(path) for path in resolution.files],
+        "torch": torch and {**named(torch.package), "source": torch.package.source, "cuda": cuda},
+        "passed_over": _passed_over(resolution, TORCH),
+        "results": list(map(result_json, resolution.assessment.results)),
         "source_builds": [{"name": p.name, "version": p.version} for p in lock.source_builds],
-        "notes": resolution.notes,
-        "packages": [
-            {"name": p.name, "version": p.version, "build": p.build, "manager": p.manager}
-            for p in lock.packages
-        ],
+        "notes": _notes(resolution),
+        "packages": list(map(named, lock.packages)),
     }

@@ -1,1 +1,1 @@
-"""Choosing conda and pip builds that run on a target."""
+"""Choosing conda and pip builds that work on a target. `solver.Solver.solve` is the way in."""

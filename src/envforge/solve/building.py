@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from envforge.errors import InputError
 from envforge.model.package import Package, requirement_name, version_key
 from envforge.model.request import CondaRequirement, PipRequirement, Request
-from envforge.model.roles import project_name
+from envforge.model.roles import Role, project_name, role_of
 from envforge.solve import pins
 from envforge.solve.pins import Spec
 from envforge.spec.pip_spec import parse_pip_requirement
@@ -17,6 +17,7 @@ from envforge.spec.pip_spec import parse_pip_requirement
 if TYPE_CHECKING:
     from envforge.build.recipes import Recipe, Recipes
     from envforge.build.toolchain import Toolchain
+    from envforge.compat.environment import SourceBuild
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,18 @@ class Building:
 
     def recipe_for(self, name: str) -> "Recipe":
         return self.recipes.find(name) or self.recipes.generic(name)
+
+    def requires(self, name: str) -> tuple[str, ...] | None:
+        """A project's requirements as its recipe states them; None if it has no recipe."""
+        recipe = self.recipes.find(name)
+        return recipe.requires if recipe else None
+
+    def source_build(self, source: Package) -> "SourceBuild":
+        from envforge.compat.environment import SourceBuild
+
+        recipe = self.recipe_for(source.name)
+        needs = _requires(recipe, source.version)
+        return SourceBuild(source, recipe.versions, needs, is_allowed=not self.forbidden)
 
     def is_forced(self, name: str) -> bool:
         return any(self.recipe_for(one).name == self.recipe_for(name).name for one in self.forced)
@@ -70,15 +83,25 @@ def is_buildable(spec: Spec, building: Building) -> bool:
     return not recipe.sources or _own_source(spec, recipe) is not None
 
 
-def plan_builds(
-    request: Request, building: Building, built: Collection[Spec], binary: Collection[Spec]
-) -> BuildPlan:
-    """`built` come from source and `binary` must not; uv decides for the rest."""
+def optional_builds(request: Request, building: Building) -> list[Spec]:
+    """The lines that may be built for want of a binary. Optional GPU code is built on request."""
+    return [
+        spec
+        for spec in pins.wanted_specs(request)
+        if spec.name and is_buildable(spec, building)
+        if not building.is_forced(spec.name) and role_of(spec.name) is not Role.OPTIONAL
+    ]
+
+
+def plan_builds(request: Request, building: Building, chosen: Collection[Spec]) -> BuildPlan:
+    """Those forced by --build and those `chosen` come from source, and no other optional one."""
+    forced = (s for s in pins.wanted_specs(request) if s.name and building.is_forced(s.name))
+    binary = [spec for spec in optional_builds(request, building) if spec not in chosen]
     changes: dict[Spec, Spec | None] = {}
     added: list[Spec] = []
     fixed, from_index = [], []
     named = {pins.project_of(spec) for spec in pins.wanted_specs(request)}
-    for spec in built:
+    for spec in (*forced, *chosen):
         recipe = building.recipe_for(spec.name or "")
         source = None if getattr(spec, "url", None) else _own_source(spec, recipe)
         is_conda = isinstance(spec, CondaRequirement)
@@ -115,15 +138,19 @@ def _own_source(spec: Spec, recipe: "Recipe") -> Package | None:
     source = max(allowed, key=lambda source: version_key(source.version), default=None)
     if source is None:
         return None
-    torch = [f"torch{recipe.torch_range(source.version)}"] if recipe.needs_torch else []
     return Package(
         manager="pip",
         name=recipe.name,
         version=source.version,
         url=source.locked_url,
         sha256=source.sha256,
-        depends=(*torch, *recipe.dependencies),
+        depends=_requires(recipe, source.version),
     )
+
+
+def _requires(recipe: "Recipe", version: str) -> tuple[str, ...]:
+    torch = [f"torch{recipe.torch_range(version)}"] if recipe.needs_torch else []
+    return (*torch, *recipe.dependencies)
 
 
 def in_build_order(builds: Sequence[Package], building: Building) -> Iterator[Package]:

@@ -1,12 +1,10 @@
 """Reading and rewriting the versions that a request pins."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from packaging.specifiers import SpecifierSet
-
-from envforge.model.package import requirement_name, version_key
+from envforge.model.package import Manager, in_range, requirement_name
 from envforge.model.request import CondaRequirement, PipRequirement, Request
 from envforge.model.roles import conda_name, is_gpu_user, project_name
 from envforge.spec.conda_spec import parse_conda_spec, versions_overlap
@@ -35,6 +33,14 @@ def project_of(spec: Spec) -> str:
     return project_name(spec.name or "")
 
 
+def manager_of(spec: Spec) -> Manager:
+    return "conda" if isinstance(spec, CondaRequirement) else "pip"
+
+
+def has_cuda_tag(spec: PipRequirement) -> bool:
+    return re.search(r"\+[\w.]*cu(da|\d)", pip_versions(spec)) is not None
+
+
 def is_pinned(spec: Spec) -> bool:
     if isinstance(spec, CondaRequirement):
         return bool(spec.version or spec.build)
@@ -49,7 +55,7 @@ def pip_versions(spec: PipRequirement) -> str:
 def allows(spec: Spec, version: str) -> bool:
     if isinstance(spec, CondaRequirement):
         return not spec.version or versions_overlap([spec.version, f"=={version}"])
-    return SpecifierSet(pip_versions(spec)).contains(version_key(version), prereleases=True)
+    return in_range(version, pip_versions(spec))
 
 
 def with_versions(spec: Spec, versions: str) -> Spec:
@@ -107,7 +113,3 @@ def rewritten(request: Request, changes: Mapping[Spec, Spec | None]) -> Request:
         conda_constraints=tuple(spec for spec in limits if isinstance(spec, CondaRequirement)),
         pip_constraints=tuple(spec for spec in limits if isinstance(spec, PipRequirement)),
     )
-
-
-def unpinned(request: Request, specs: Collection[Spec]) -> Request:
-    return rewritten(request, {spec: with_versions(spec, "") for spec in specs})

@@ -1,10 +1,12 @@
 """Which of PyTorch's per-CUDA indexes suit a target."""
 
-from envforge.matrix import verdict as rules
+from envforge.compat import cuda as rules
 from envforge.model.addresses import addresses
+from envforge.model.package import version_key
 from envforge.model.release import Capability, Release
 from envforge.model.target import Target
 from envforge.model.toolkits import Toolkit
+from envforge.solve.causes import Cause, Why
 from envforge.sources.torch_index import CPU_VARIANT
 
 
@@ -31,13 +33,14 @@ def _excludes(toolkit: Toolkit, gpu: Capability) -> bool:
     return rules.gpu_fault(toolkit, gpu) is not None or rules.predates(toolkit, gpu)
 
 
-def likely_variant(target: Target, series: Release) -> str | None:
+def index_hint(target: Target, torch_version: str) -> Cause | None:
     """The index that should have this torch for the target, by the table alone."""
-    facts = addresses().torch_index
+    facts, version = addresses().torch_index, version_key(torch_version)
+    series = Release(version.major, version.minor)
     for variant in variants_for(target) if target.gpus else ():
         first, last = facts.variants[variant]
         floors = [floor for since, floor in facts.floors.get(variant, ()) if since <= series]
         floor = floors[-1] if floors else Capability(0, 0)
         if first <= series <= last and all(gpu.capability >= floor for gpu in target.gpus):
-            return variant
+            return Cause(Why.TORCH_INDEX, variant, series)
     return None

@@ -1,0 +1,142 @@
+"""One target's part of `resolve`: from its problem to the text of its lock's files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envforge.commands.resolve_job import Job, Task, digest_with_files
+from envforge.compat.evaluate import Assessment
+from envforge.engines.failures import MissingExtra, Yanked
+from envforge.lock.earlier import Change, package_changes, packages_to_keep
+from envforge.lock.output import lock_files
+from envforge.matrix.measurer import Progress
+from envforge.model.framework import TORCH
+from envforge.model.lock import SCRIPTS_FOLDER, Lock, Provenance, packages_digest
+from envforge.model.request import Request
+from envforge.report.violations import result_json
+from envforge.solve import remarks
+from envforge.solve.causes import Cause
+from envforge.solve.problem import GaveUp, Problem, Solved, Unsatisfiable
+from envforge.solve.solver import Solver
+from envforge.solve.whatif.explanation import Explanation, NeedsGpu, Unvouched
+from envforge.solve.whatif.passed_over import NewerReleases
+from envforge.solve.workspace import Workspace
+from envforge.spec.write import CONSTRAINTS_FILENAME, render_constraints, render_request
+
+if TYPE_CHECKING:
+    from envforge.solve.whatif.repair import Repair
+
+REPAIRED_FILENAME = "environment.fixed.yml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolution:
+    lock: Lock
+    files: dict[Path, str]
+    assessment: Assessment
+    passed_over: dict[str, dict[str, Cause]]  # each framework's newer releases, by version
+    notes: list[Cause]
+    warnings: list[Cause | MissingExtra | Yanked]
+    repair: "Repair | None"
+    moved: list[Change]  # since the earlier lock
+
+
+def resolve_target(
+    workspace: Workspace, job: Job, task: Task, earlier: Lock | None, progress: Progress
+) -> Resolution:
+    problem = Problem(
+        request=task.request,
+        target=task.target,
+        policy=job.policy,
+        sources=task.sources,
+        building=job.building,
+        preferred=tuple(packages_to_keep(earlier, job.update)),
+    )
+    solver, repair = Solver(workspace), None
+    if not isinstance(solved := solver.solve(problem), Solved):
+        repair = _repair_or_explain(solver, problem, solved, job, task, progress)
+        problem, solved = repair.problem, repair.solved
+    catalog, assessment = solver.catalog(problem), solved.assessment
+    if assessment.unknown and job.policy.strict:
+        raise Explanation(problem, Unvouched(assessment.unknown))
+    task.require_gpu_for(remarks.gpu_users(catalog, solved) if task.no_gpu else ())
+
+    specs = _repaired_files(problem.request) if repair else {}
+    lock = _lock(
+        problem, solved, task.digest, digest_with_files(job, task.target, specs) if specs else None
+    )
+    files = lock_files(lock, task.folder)
+    if lock.source_builds:
+        from envforge.build.script import render_scripts
+
+        scripts = render_scripts(lock, job.building.recipes, assessment.frameworks.get(TORCH))
+        files |= {task.folder / SCRIPTS_FOLDER / name: text for name, text in scripts.items()}
+    newer = {n: NewerReleases(catalog, solved, f.package) for n, f in assessment.frameworks.items()}
+    hints = [hint for releases in newer.values() for hint in releases.index_hints()]
+    return Resolution(
+        lock=lock,
+        files=files | {task.folder / name: text for name, text in specs.items()},
+        assessment=assessment,
+        passed_over={name: releases.causes() for name, releases in newer.items()},
+        notes=[*hints, *remarks.notes_on(catalog, solved)],
+        warnings=list(remarks.warnings_on(catalog, solved)),
+        repair=repair,
+        moved=list(package_changes(earlier, lock)) if earlier else [],
+    )
+
+
+def _repair_or_explain(
+    solver: Solver,
+    problem: Problem,
+    outcome: Unsatisfiable | GaveUp,
+    job: Job,
+    task: Task,
+    progress: Progress,
+) -> "Repair":
+    from envforge.solve.whatif.explain import explain
+    from envforge.solve.whatif.relaxations import Trials
+    from envforge.solve.whatif.repair import repair
+
+    is_proved = isinstance(outcome, Unsatisfiable)
+    if job.fix:
+        finding = "The spec cannot run as written" if is_proved else "The search reached its limit"
+        progress(f"{finding}; looking for the smallest change")
+        return repair(solver, problem)
+    if is_proved:
+        progress("No lock fits; finding out why")
+    explanation = explain(Trials(solver, problem), outcome)
+    if isinstance(explanation.fault, NeedsGpu):
+        task.require_gpu_for(explanation.fault.names or ["a CUDA build"])
+    raise explanation
+
+
+def _lock(problem: Problem, solved: Solved, digest: str, repaired_digest: str | None) -> Lock:
+    request = problem.request
+    folders = {spec.url for spec in request.pip if spec.editable}
+    return Lock(
+        platform=problem.target.platform,
+        packages=tuple(solved.packages),
+        source_builds=tuple(solved.builds),
+        editable=frozenset(package.name for package in solved.packages if package.url in folders),
+        channels=problem.sources.channels,
+        name=request.name,
+        variables=request.variables,
+        spec_files=tuple(path.name for path in request.files),
+        provenance=Provenance(
+            target=problem.target,
+            policy=problem.policy,
+            request_digest=digest,
+            repaired_digest=repaired_digest,
+            packages_digest=packages_digest([*solved.packages, *solved.builds]),
+            evidence=tuple(map(result_json, solved.assessment.results)),
+            toolchain=problem.building.toolchain,
+        ),
+    )
+
+
+def _repaired_files(repaired: Request) -> dict[str, str]:
+    header = "The spec as repaired by envforge. Keep it in place of the original."
+    files = {REPAIRED_FILENAME: render_request(repaired, header)}
+    if repaired.pip_constraints:
+        files[CONSTRAINTS_FILENAME] = render_constraints(repaired)
+    return files

@@ -1,0 +1,94 @@
+"""The builds that a problem's sources offer, and what is known against each without a solve."""
+
+from envforge.compat.builds import Judge
+from envforge.compat.violations import Reason
+from envforge.model.framework import TORCH, frameworks
+from envforge.model.package import Manager, Package, in_range, requirement_name, version_key
+from envforge.model.profile import kernel_holder, profile_of
+from envforge.model.release import Release
+from envforge.model.request import CondaRequirement
+from envforge.solve import pins
+from envforge.solve.pins import Spec
+from envforge.solve.problem import Problem
+from envforge.solve.torch_variants import variants_for
+from envforge.solve.workspace import Workspace
+from envforge.sources.torch_index import torch_index_files
+
+
+class Catalog:
+    def __init__(self, problem: Problem, workspace: Workspace, judge: Judge) -> None:
+        self.problem = problem
+        self.target = problem.target
+        self.judge = judge
+        self.evidence = judge.evidence
+        self.contents = workspace.contents
+        self.channels = workspace.channels(problem.sources, problem.target.platform)
+        self.indexes = workspace.indexes(problem.sources)
+        self.pip = workspace.pip(problem.sources)
+
+    def builds(self, manager: Manager, name: str, python: str | None = None) -> list[Package]:
+        """A conda package's builds, or a pip project's wheels."""
+        return self.channels.builds(name) if manager == "conda" else self.wheels(name, python)
+
+    def wheels(self, name: str, python: str | None = None) -> list[Package]:
+        """A project's wheels for the target's platform; with `python`, only those it installs."""
+        files = self.indexes.builds(name)
+        if self.problem.sources.uses_torch_index and name in frameworks()[TORCH].family:
+            variants = variants_for(self.target, strict_driver=self.problem.policy.strict_driver)
+            files = [*files, *torch_index_files(self.indexes, name, variants)]
+        files = [file for file in files if self.target.platform.wheel_glibc(file.filename)]
+        return [file for file in files if python is None or self.installs(file, python)]
+
+    def installs(self, wheel: Package, python: str) -> bool:
+        target = self.target
+        return target.platform.takes_wheel(wheel.filename, Release.parse(python), target.glibc)
+
+    def matching(self, spec: Spec, python: str | None = None) -> list[Package]:
+        if isinstance(spec, CondaRequirement):
+            return self.channels.matching(spec.text)
+        wheels = self.wheels(spec.name or "", python)
+        return [wheel for wheel in wheels if pins.allows(spec, wheel.version)]
+
+    def allowed(self, manager: Manager, name: str, python: str | None = None) -> list[Package]:
+        """The builds that the spec's own pins leave open, less those known to be unfit."""
+        builds = self.builds(manager, name, python)
+        for spec in pins.specs_of(self.problem.request):
+            if (pins.manager_of(spec), spec.name) == (manager, name) and ";" not in spec.text:
+                matching = set(self.matching(spec, python))
+                builds = [build for build in builds if build in matching]
+        return [build for build in builds if not self.screen(build)]
+
+    def screen(self, build: Package) -> Reason | None:
+        """Why a solve may not take a build, if that is known already."""
+        return None if self.problem.is_waived(build) else self.judge.screen(build)
+
+    def fault(self, build: Package) -> Reason | None:
+        """Why a build is unfit: itself, or every build of the package that holds its kernels."""
+        if (reason := self.judge.screen(build)) or not (holder := kernel_holder(build)):
+            return reason
+        toolkit = profile_of(build).toolkit
+        reasons = [
+            self.judge.screen(library)
+            for library in self.channels.builds(holder)
+            if library.version == build.version and profile_of(library).toolkit == toolkit
+        ]
+        return reasons[0] if reasons and all(reasons) else None
+
+    def has_cuda_builds(self, package: Package) -> bool:
+        return any(profile_of(build).uses_cuda for build in self.channels.builds(package.name))
+
+    def unmet_depends(self, build: Package) -> list[str]:
+        """Those of a conda build's own dependencies that no fit build satisfies."""
+        depends = [text for text in build.depends if not text.startswith("__")]
+        self.channels.load(map(requirement_name, depends), recursive=False)
+        return [text for text in depends if all(map(self.fault, self.channels.matching(text)))]
+
+    def fit_versions(self, manager: Manager, name: str) -> list[str]:
+        """Oldest first: the final releases that can be built, or have a build not known to fail."""
+        fit = (build for build in self.builds(manager, name) if not self.fault(build))
+        versions = {build.version.partition("+")[0] for build in fit}
+        building = self.problem.building
+        if (recipe := building.recipes.find(name)) and not building.forbidden:
+            released = (s.version for s in recipe.sources or self.indexes.builds(recipe.name))
+            versions |= {v for v in released if in_range(v, recipe.versions) and "+" not in v}
+        return sorted((v for v in versions if not version_key(v).is_prerelease), key=version_key)

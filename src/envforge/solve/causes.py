@@ -1,0 +1,81 @@
+"""Why something was passed over, changed or found missing. report/causes.py has the words."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from envforge.compat.violations import Reason, Violation
+from envforge.model.package import Package
+from envforge.model.release import Release
+from envforge.solve.pins import Spec
+
+
+class Why(Enum):
+    UNFIT = auto()
+    RULED_OUT = auto()
+
+    # A requirement cannot be met from these sources.
+    NO_PACKAGE = auto()
+    NO_VERSION = auto()
+    NO_BUILD = auto()
+    NO_TAGGED_BUILD = auto()
+    NOT_IN_INDEXES = auto()
+    NONE_RUNS = auto()
+    DEPENDS_ABSENT = auto()
+    DEPENDS_UNFIT = auto()
+    RECIPE_NEEDS_TORCH = auto()
+    PYG_INDEX_UNUSED = auto()
+
+    # A newer release of a framework is not in the lock.
+    PINNED = auto()
+    CPU_BUILDS_ONLY = auto()
+    NO_BUILD_FOR_PYTHON = auto()
+    NO_WHEEL_FOR_PYTHON = auto()
+    NEEDS_GLIBC = auto()
+    HELD_BACK = auto()
+
+    # A repair changed a line.
+    VARIANT_TAG = auto()
+    EXTRA_TOO_NEW = auto()
+    OTHER_SYSTEM = auto()
+    OTHER_PLATFORM = auto()
+    OTHER_PLATFORMS_BUILD = auto()
+    UNKNOWN_BUILD = auto()
+    RETIRED_PACKAGE = auto()
+    RETIRED_PREFIX = auto()
+    RETIRED_CHANNEL = auto()
+    FLAVOUR = auto()
+    RENAMED = auto()
+    OTHER_SIDE = auto()
+    CHOOSES_CUDA = auto()
+    UNNEEDED = auto()
+    VERSION_ABSENT = auto()
+    VERSION_FOR_CPU = auto()
+    TIED = auto()
+    CLASHES = auto()
+    PAGE_OUTDATED = auto()
+    PAGE_FITS = auto()
+
+    # A remark on a lock, or a way out of a refusal that was not tried.
+    LEFT_OUT = auto()
+    PRESUMED = auto()
+    OVER_CONDA = auto()
+    MISNAMED = auto()
+    NOT_EDITABLE = auto()
+    EXTRA_OF_SOURCE = auto()
+    CPU_PICK = auto()
+    TORCH_INDEX = auto()
+    NEWER_DRIVER = auto()
+    ALLOW_BUILDS = auto()
+
+
+class Cause(Struct, frozen=True):
+    """A `Why` with its particulars. Each kind fills in only those that it needs."""
+
+    why: Why
+    name: str = ""
+    version: str | Release = ""
+    names: tuple[str, ...] = ()
+    package: Package | None = None
+    spec: Spec | None = None
+    fault: Reason | Violation | None = None

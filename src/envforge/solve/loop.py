@@ -1,0 +1,146 @@
+"""The search loop: solve conda, solve pip, evaluate; turn what is wrong into constraints; again."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from envforge.compat.environment import Case, Environment
+from envforge.compat.evaluate import Assessment, measure_and_evaluate
+from envforge.compat.gpu_code import Unfit
+from envforge.compat.links import Misfit
+from envforge.engines.failures import Unsolvable
+from envforge.engines.uv import PipAnswer
+from envforge.errors import Refusal
+from envforge.model.framework import TORCH
+from envforge.model.package import Package
+from envforge.solve.building import in_build_order, plan_builds
+from envforge.solve.catalog import Catalog
+from envforge.solve.conda_stage import solve_conda
+from envforge.solve.constraints import Constraints, NoExtensionWheels, PresumedUnfit
+from envforge.solve.pip_feedback import PipFeedback
+from envforge.solve.pip_stage import PipStage
+from envforge.solve.problem import NEIGHBOURS, CondaBase, GaveUp, Outcome, Solved, Unsatisfiable
+from envforge.solve.remedies import Remedies
+from envforge.solve.toolchain import ToolchainRemedies
+from envforge.solve.unfit_builds import unfit_builds
+
+MAX_ATTEMPTS = 64
+
+
+class Search:
+    """One depth-first search. An attempt gives a solution, or the constraints to try next."""
+
+    def __init__(self, catalog: Catalog, start: Constraints, patience: int) -> None:
+        self._catalog = catalog
+        self._start = start
+        self._building = catalog.problem.building
+        self._plan = plan_builds(catalog.problem.request, self._building, start.built)
+        self._met = Unsatisfiable(self._plan.request)
+        self._pip = PipStage(catalog, self._plan)
+        self._feedback = PipFeedback(catalog, self._pip, self._met.held_by_conda)
+        self._remedies = Remedies(catalog, patience)
+
+    def run(self) -> Outcome:
+        tried: set[Constraints] = set()
+        stack: list[Iterator[Constraints]] = [iter([self._start])]
+        while stack:
+            constraints = next(stack[-1], None)
+            if constraints is None:
+                stack.pop()
+            elif constraints not in tried:
+                if len(tried) == MAX_ATTEMPTS:
+                    return GaveUp(self._met, attempts=MAX_ATTEMPTS)
+                tried.add(constraints)
+                if isinstance(found := self._attempt(constraints), Solved):
+                    return found
+                stack.append(iter(found))
+        if self._met.violations and isinstance(first := self._met.violations[0], Misfit):
+            self._met.violations[0] = self._remedies.nearest_misfit(first)
+        # A build that was skipped unmeasured may have been the one that fits.
+        causes = (cause for node in tried for cause in node.excluded.values())
+        skipped = {cause.package for cause in causes if isinstance(cause, PresumedUnfit)}
+        return (
+            GaveUp(self._met, unmeasured=tuple(sorted(skipped, key=str))) if skipped else self._met
+        )
+
+    def _attempt(self, constraints: Constraints) -> Solved | Iterable[Constraints]:
+        try:
+            conda = solve_conda(self._catalog, self._plan.request, constraints)
+        except Unsolvable as failure:
+            self._met.dead_ends.append(failure)
+            return ()
+        if retry := self._without_unfit(conda, constraints):
+            return retry
+        self._met.conda = self._met.conda or conda
+        python = next((package for package in conda if package.name == "python"), None)
+        if not (python and (self._plan.request.pip or constraints.specs("pip", install=True))):
+            base = CondaBase(python.version if python else "", {}, conda)
+            return self._review(base, PipAnswer([]), constraints)
+        if re.search(r"pypy|graalpy|cp3\d+t$", python.build):
+            raise Refusal(
+                f"pip packages can be locked only for standard CPython, not for {python}.",
+                "Ask for a standard Python, or take those packages from conda.",
+            )
+        base = CondaBase(python.version, self._catalog.contents.distributions(conda), conda)
+        try:
+            answer = self._solve_pip(base, constraints)
+        except Unsolvable as failure:
+            self._met.dead_ends.append(failure)
+            return self._feedback.remedies(failure, base, constraints)
+        return self._review(base, answer, constraints) if isinstance(answer, PipAnswer) else answer
+
+    def _solve_pip(
+        self, base: CondaBase, constraints: Constraints
+    ) -> PipAnswer | list[Constraints]:
+        answer = self._pip.solve(base, constraints)
+        retry = self._without_unfit(answer.packages, constraints, base.python)
+        if retry or not self._pip.has_second_step:
+            return retry or answer
+        environment = Environment([*base.packages, *answer.packages])
+        if not (torch := Case(environment, self._catalog.judge).frameworks.get(TORCH)):
+            return answer
+        try:
+            answer = self._pip.fit_to_torch(base, constraints, answer, torch)
+        except Unsolvable:
+            if torch.package.manager == "conda":
+                raise
+            return [constraints.excluding([NoExtensionWheels(package=torch.package)])]
+        return self._without_unfit(answer.packages, constraints, base.python) or answer
+
+    def _without_unfit(
+        self, packages: list[Package], constraints: Constraints, python: str | None = None
+    ) -> list[Constraints]:
+        """The node to try next if a stage took builds that cannot run; else nothing."""
+        binaries = [
+            package for package in packages if package.manager == "conda" or package.is_wheel
+        ]
+        unfit = unfit_builds(self._catalog, binaries)
+        self._met.unfit += unfit
+        return [self._remedies.for_unfit(unfit, constraints, python)] if unfit else []
+
+    def _review(
+        self, base: CondaBase, answer: PipAnswer, constraints: Constraints
+    ) -> Solved | Iterable[Constraints]:
+        """Evaluate the whole environment, and see that its source builds have a toolchain."""
+        catalog, building = self._catalog, self._building
+        scripted = [package for package in answer.packages if self._needs_script(package)]
+        builds = list(in_build_order([*scripted, *self._plan.fixed], building))
+        packages = [*base.packages, *(p for p in answer.packages if p not in scripted)]
+        if NEIGHBOURS in catalog.problem.waived:
+            return Solved(packages, builds, base, constraints, Assessment((), (), {}), ())
+        environment = Environment(packages, list(map(building.source_build, builds)))
+        assessment = measure_and_evaluate(environment, catalog.judge)
+        refused = [Unfit(package=r.package, reason=r.reason) for r in assessment.refused]
+        if errors := [*assessment.errors, *refused]:
+            self._met.violations.append(errors[0])
+            return self._remedies.for_error(errors[0], constraints, base.python)
+        solved = Solved(packages, builds, base, constraints, assessment, answer.warnings)
+        return ToolchainRemedies(catalog, solved, self._met).remedies() or solved
+
+    def _needs_script(self, package: Package) -> bool:
+        """Whether a package is built by a script of ours, and not by the installer."""
+        if package.is_wheel:
+            return False
+        is_ours = self._building.recipes.find(package.name) or self._building.is_forced(
+            package.name
+        )
+        return bool(is_ours) or self._catalog.pip.imports_torch(package)

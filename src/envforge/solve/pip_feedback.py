@@ -1,0 +1,110 @@
+"""When pip cannot go on from what conda chose: what conda should choose instead."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from envforge.engines.failures import MissingProject, Unsolvable
+from envforge.model.framework import frameworks
+from envforge.model.package import Package, normalize, requirement_name, version_key
+from envforge.model.platform import PYTHONS, Platform
+from envforge.model.release import Release
+from envforge.solve.catalog import Catalog
+from envforge.solve.constraints import Constraints, HeldByConda, Limit
+from envforge.solve.pip_stage import PipStage
+from envforge.solve.problem import CondaBase
+
+
+def active_requirements(lines: Iterable[str], python: str, platform: Platform) -> list[Requirement]:
+    """Those that can be read and that apply on the target, extras aside."""
+    active = []
+    for line in lines:
+        with suppress(KeyError, ValueError):
+            requirement = Requirement(line)
+            if not requirement.marker or platform.marker_holds(str(requirement.marker), python):
+                active.append(requirement)
+    return active
+
+
+def older_pythons(catalog: Catalog, current: str) -> list[Release]:
+    """The series before `current` that the spec allows and the channels have, newest first."""
+    versions = (version_key(build.version) for build in catalog.allowed("conda", "python"))
+    offered = {Release(version.major, version.minor) for version in versions}
+    return sorted((p for p in offered if PYTHONS[0] <= p < Release.parse(current)), reverse=True)
+
+
+class PipFeedback:
+    def __init__(self, catalog: Catalog, pip: PipStage, held: list[HeldByConda]) -> None:
+        self._catalog = catalog
+        self._pip = pip
+        self._held = held  # each one that is found is added here
+
+    def remedies(
+        self, failure: Unsolvable, base: CondaBase, constraints: Constraints
+    ) -> Iterator[Constraints]:
+        """First conda's packages move to what pip's need, and then Python steps down."""
+        if isinstance(failure, MissingProject):
+            return
+        if held := self._held_by_conda(failure, base, constraints):
+            self._held += held
+            yield constraints.limiting(*(Limit("conda", _conda_spec(one), one) for one in held))
+        # The node that first moved Python goes on to the older ones itself.
+        if any(isinstance(limit.cause, Unsolvable) for limit in constraints.limits):
+            return
+        for python in older_pythons(self._catalog, base.python):
+            with suppress(Unsolvable):
+                self._pip.solve(CondaBase(f"{python}.99", {}), constraints)
+                yield constraints.limiting(Limit("conda", f"python {python}.*", failure))
+
+    def _held_by_conda(
+        self, failure: Unsolvable, base: CondaBase, constraints: Constraints
+    ) -> list[HeldByConda]:
+        """Let uv choose more and more of conda's projects freely, until it finds a way."""
+        everything = frozenset(base.provided)
+        blamed, hosts = everything & failure.names, set(frameworks())
+        for freed in filter(None, dict.fromkeys((blamed - hosts, everything - hosts, everything))):
+            kept = {name: found for name, found in base.provided.items() if name not in freed}
+            limits = (limit for name in freed & blamed for limit in self._on_offer(name, base))
+            for attempt in dict.fromkeys((constraints.limiting(*limits), constraints)):
+                with suppress(Unsolvable):
+                    answer = self._pip.solve(replace(base, provided=kept), attempt)
+                    return list(self._unmet(answer.packages, base, constraints))
+        return []
+
+    def _on_offer(self, name: str, base: CondaBase) -> Iterator[Limit]:
+        """A limit that keeps uv within the versions that conda could supply."""
+        found = base.provided[name]
+        builds = self._catalog.allowed("conda", found.package.name)
+        if builds and version_key(found.package.version) == version_key(found.version):
+            versions = [version_key(build.version) for build in builds]
+            yield Limit("pip", f"{name}>={min(versions).public},<={max(versions).public}", None)
+
+    def _unmet(
+        self, packages: Sequence[Package], base: CondaBase, constraints: Constraints
+    ) -> Iterator[HeldByConda]:
+        request, chosen = self._catalog.problem.request, {p.name: p for p in packages}
+        own = [spec.text for spec in (*request.pip, *request.pip_constraints)]
+        own += [*constraints.specs("pip", install=False), *constraints.specs("pip", install=True)]
+        askers = [(None, own), *((p, p.depends) for p in packages if p.name not in base.provided)]
+        shared, is_explained = chosen.keys() & base.provided.keys(), False
+        for asker, lines in askers:
+            relevant = (line for line in lines if normalize(requirement_name(line)) in shared)
+            for needed in active_requirements(relevant, base.python, self._catalog.target.platform):
+                found = base.provided[normalize(needed.name)]
+                if not needed.specifier.contains(found.version, prereleases=True):
+                    is_explained = True
+                    yield HeldByConda(asker, needed, found.package)
+        # The requirement was an extra's or a source release's, so uv's choice is the only bound.
+        for name in () if is_explained else sorted(shared):
+            found, version = base.provided[name], version_key(chosen[name].version)
+            if version < version_key(found.version):
+                bound = Requirement(f"{name}<={version.public}")
+                yield HeldByConda(None, bound, found.package, is_inferred=True)
+
+
+def _conda_spec(held: HeldByConda) -> str:
+    clauses = sorted(held.requirement.specifier, key=str)
+    versions = (f"{clause.operator[:2]}{clause.version.partition('+')[0]}" for clause in clauses)
+    return f"{held.package.name} {','.join(versions)}"

@@ -1,0 +1,198 @@
+"""The pip half of an attempt: uv solves on top of what conda installs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from envforge.compat.environment import FrameworkBuild
+from envforge.engines.failures import (
+    ConflictingUrls,
+    MissingExtra,
+    NoUsableFile,
+    VersionConflict,
+)
+from envforge.engines.uv import PipAnswer, PipTask, Stub
+from envforge.model.framework import TORCH, frameworks
+from envforge.model.package import Package, version_key
+from envforge.model.release import Release
+from envforge.model.request import PipRequirement
+from envforge.model.roles import listed
+from envforge.solve.building import BuildPlan
+from envforge.solve.catalog import Catalog
+from envforge.solve.constraints import Constraints, Limit
+from envforge.solve.problem import CondaBase
+from envforge.sources import torch_index
+
+_GPU_EXTRA = re.compile(r"[\w-]*(?:cuda|cu\d|gpu)")
+_WITH_TORCH = Limit("pip", TORCH, None, install=True)
+
+
+class PipStage:
+    """Each solving method raises Unsolvable. Builds known to be unfit are left out.
+
+    PyTorch's and PyG's pages have one wheel for each torch and CUDA, and uv cannot tell which go
+    together. With them it takes two steps: `solve` chooses torch, and `fit_to_torch` the rest.
+    """
+
+    def __init__(self, catalog: Catalog, plan: BuildPlan) -> None:
+        self._catalog = catalog
+        self._request = request = plan.request
+        self._built = plan.built
+        self._sources = sources = catalog.problem.sources
+        self._with_extras: set[str] = set()  # conda's projects whose extras are asked for
+        # The projects that pip installs over conda's copy. A framework is never one.
+        self._replaced = {
+            *(s.name for s in request.pip if s.url),
+            *plan.built,
+        } - frameworks().keys()
+        named = (spec for spec in request.pip if not spec.url and spec.name not in plan.built)
+        self._waiting = [
+            s for s in named if sources.uses_pyg_index and s.name in listed().pyg_extensions
+        ]
+        self.has_second_step = sources.uses_torch_index or bool(self._waiting)
+
+    def solve(self, base: CondaBase, constraints: Constraints) -> PipAnswer:
+        self._require_framework_wheels(base)
+        requirements = [spec for spec in self._request.pip if spec not in self._waiting]
+        constraints = constraints.limiting(_WITH_TORCH) if self._waiting else constraints
+        return self._compile(
+            base, constraints, requirements, self._best_variants(base, constraints)
+        )
+
+    def fit_to_torch(
+        self, base: CondaBase, constraints: Constraints, first: PipAnswer, torch: FrameworkBuild
+    ) -> PipAnswer:
+        """Solve again, with torch's family and PyG's extensions as built for this torch."""
+        catalog, version = self._catalog, torch.package.version
+        toolkit = None if torch.is_cpu else torch.toolkit
+        page = torch_index.pyg_page(catalog.indexes, version, toolkit) if self._waiting else None
+        on_page = catalog.indexes.page(page) if page else []
+        offered = [wheel for wheel in on_page if catalog.installs(wheel, base.python)]
+        variant = torch_index.variant_of(torch.package)
+        for package in first.packages:
+            if variant and package.name in frameworks()[TORCH].family:
+                wheels = catalog.wheels(package.name, base.python)
+                offered += [wheel for wheel in wheels if torch_index.variant_of(wheel) == variant]
+        pin = [Limit("pip", f"torch==={version}", None)] * (torch.package.manager == "pip")
+        pinned = constraints.limiting(_WITH_TORCH, *pin)
+        return self._compile(base, pinned, self._request.pip, offered, wheels_of=self._waiting)
+
+    def _require_framework_wheels(self, base: CondaBase) -> None:
+        """This spares a run of uv for each Python that a framework has no fit wheel for."""
+        catalog = self._catalog
+        for spec in self._request.pip:
+            is_plain = spec.name in frameworks() and not spec.url and ";" not in spec.text
+            if not (spec.name and is_plain) or spec.name in base.provided:
+                continue
+            if catalog.matching(spec) and not catalog.allowed("pip", spec.name, base.python):
+                detail = f"{spec.text} has no usable wheel for Python {Release.parse(base.python)}."
+                raise NoUsableFile("pip", detail, frozenset([spec.name]))
+
+    def _best_variants(self, base: CondaBase, constraints: Constraints) -> list[Package]:
+        """From PyTorch's indexes, the best variant of each version that is not known to fail."""
+        if not self._sources.uses_torch_index:
+            return []
+        excluded = {package.url for package in constraints.excluded}
+        named = {spec.name or "" for spec in self._request.pip if not spec.url}
+        family = {TORCH, *(name for name in named if name in frameworks()[TORCH].family)}
+        pinned = re.findall(r"\+(cu\d+|cpu)\b", " ".join(spec.text for spec in self._request.pip))
+        best: dict[tuple[str, str], Package] = {}
+        for name in sorted(family - base.provided.keys()):
+            for wheel in self._catalog.wheels(name, base.python):
+                variant = torch_index.variant_of(wheel)
+                if variant in pinned:
+                    best[name, wheel.version] = wheel
+                elif variant and wheel.url not in excluded and not self._catalog.screen(wheel):
+                    best.setdefault((name, version_key(wheel.version).public), wheel)
+        return list(best.values())
+
+    def _compile(
+        self,
+        base: CondaBase,
+        constraints: Constraints,
+        requirements: Sequence[PipRequirement],
+        offered: Sequence[Package],
+        wheels_of: Sequence[PipRequirement] = (),
+    ) -> PipAnswer:
+        request, catalog, problem = self._request, self._catalog, self._catalog.problem
+        lines = ["-e " * spec.editable + spec.text for spec in requirements]
+        recipes = filter(None, map(problem.building.recipes.find, sorted(self._built)))
+        task = PipTask(
+            python=base.python,
+            requirements=[*lines, *constraints.specs("pip", install=True)],
+            constraints=[
+                *(spec.text for spec in request.pip_constraints),
+                *constraints.specs("pip", install=False),
+                *self._exclusions(base, constraints, offered),
+            ],
+            offered=offered,
+            preferred=[package for package in problem.preferred if package.manager == "pip"],
+            options=[
+                *["--prerelease=allow"] * request.prereleases,
+                *(f"--no-binary={name}" for name in request.no_binary),
+                *(f"--only-binary={name}" for name in request.only_binary),
+                *(f"--only-binary={spec.name}" for spec in wheels_of),
+            ],
+            hashes={spec.name: spec.hashes for spec in requirements if spec.name},
+            declared={(recipe.name, None): recipe.requires for recipe in recipes},
+        )
+        answer = self._compile_on(base, task)
+        wheels = {package.name for package in answer.packages if package.is_wheel}
+        for lacking in _missing_extras(answer) if catalog.target.gpus else ():
+            # uv backtracks to a release from before the extra, which would run on the CPU.
+            if lacking.project in wheels and _GPU_EXTRA.match(lacking.extra):
+                raise VersionConflict("pip", lacking.detail, frozenset([lacking.project]))
+        return catalog.pip.with_requirements(answer, base.python, catalog.target)
+
+    def _compile_on(self, base: CondaBase, task: PipTask) -> PipAnswer:
+        """With a stub for each of conda's projects. Its extras cost a download, so they wait."""
+        extras = self._catalog.contents.extra_requirements
+        while True:
+            stubs = [
+                Stub(name, found.version, tuple(extras(found)) if name in self._with_extras else ())
+                for name, found in sorted(base.provided.items())
+                if name not in self._replaced
+            ]
+            try:
+                answer = self._catalog.pip.compile(replace(task, stubs=stubs), self._catalog.target)
+            except ConflictingUrls as failure:
+                # A URL has turned out to be one of conda's projects.
+                if failure.name in self._replaced or failure.name in frameworks():
+                    raise
+                self._replaced.add(failure.name)
+                continue
+            lacking = {one.project for one in _missing_extras(answer)} & {s.name for s in stubs}
+            if lacking <= self._with_extras:
+                return answer
+            self._with_extras |= lacking
+
+    def _exclusions(
+        self, base: CondaBase, constraints: Constraints, offered: Sequence[Package]
+    ) -> Iterator[str]:
+        """uv can exclude only whole versions: those of excluded wheels, or with no fit one."""
+        catalog = self._catalog
+        unfit = {(p.name, p.version) for p in constraints.excluded if p.manager == "pip"}
+        named = frameworks().keys() & {spec.name for spec in self._request.pip}
+        is_fit: defaultdict[tuple[str, str], bool] = defaultdict(bool)
+        for name in {*named, *constraints.excluded_names("pip")} - base.provided.keys():
+            for wheel in catalog.wheels(name, base.python):
+                is_fit[name, wheel.version] |= not catalog.screen(wheel)
+        unfit |= {release for release, fits in is_fit.items() if not fits}
+        # "!=2.9.0" would shut out 2.9.0+cu126 too, which outranks plain 2.9.0 anyway.
+        local = {
+            (wheel.name, version_key(wheel.version).public)
+            for name in {name for name, _ in unfit}
+            for wheel in (*offered, *catalog.indexes.builds(name))
+            if wheel.name == name
+            and "+" in wheel.version
+            and (name, wheel.version) not in unfit
+            and catalog.installs(wheel, base.python)
+        }
+        for name, version in sorted(unfit - local):
+            if name not in base.provided:
+                yield f"{name}!={version}"
+
+
+def _missing_extras(answer: PipAnswer) -> Iterator[MissingExtra]:
+    return (warning for warning in answer.warnings if isinstance(warning, MissingExtra))

@@ -1,0 +1,96 @@
+"""What a solve is asked, and the three ways in which it can end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from envforge.build.toolchain import NoToolchain
+from envforge.compat.builds import is_stated_cpu_build
+from envforge.compat.evaluate import Assessment
+from envforge.compat.violations import Violation
+from envforge.engines.failures import MissingExtra, Unsolvable, Yanked
+from envforge.model.package import Package
+from envforge.model.policy import Policy
+from envforge.model.request import Request
+from envforge.model.roles import TOOLKIT_PARTS, Role, project_name, role_of
+from envforge.model.sources import Sources
+from envforge.model.target import Target
+from envforge.solve.building import Building
+from envforge.solve.constraints import Constraints, HeldByConda
+from envforge.sources.contents import Distribution
+
+# Besides the groups of `group_of`, these can be waived.
+EVERY_GROUP, CPU_BUILDS, NEIGHBOURS = "<every group>", "<CPU builds>", "<neighbours>"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """The answer depends on this and on what the sources hold, and on nothing else."""
+
+    request: Request
+    target: Target
+    policy: Policy
+    sources: Sources
+    building: Building
+    preferred: tuple[Package, ...] = ()  # an earlier lock's, kept where they still fit
+    waived: frozenset[str] = frozenset()  # checks left out, to see what a refused spec would take
+
+    def is_waived(self, package: Package) -> bool:
+        if self.waived.isdisjoint((EVERY_GROUP, group_of(package))):
+            return False
+        return CPU_BUILDS in self.waived or not is_stated_cpu_build(package)
+
+
+def group_of(package: Package) -> str:
+    """Builds that stand or fall together, such as pytorch and libtorch, share a group."""
+    role = role_of(package.name)
+    return role if role in (Role.FRAMEWORK, Role.CORE_LIBRARY, *TOOLKIT_PARTS) else package.name
+
+
+@dataclass(frozen=True)
+class CondaBase:
+    """What the pip packages are installed on."""
+
+    python: str
+    provided: Mapping[str, Distribution]  # the Python projects that conda installs
+    packages: Sequence[Package] = ()
+
+
+@dataclass(frozen=True)
+class Solved:
+    packages: list[Package]
+    builds: list[Package]  # from source, in build order
+    base: CondaBase
+    constraints: Constraints  # all that the search added, each with its cause
+    assessment: Assessment
+    pip_warnings: Sequence[MissingExtra | Yanked]
+
+    def version_of(self, name: str) -> str | None:
+        wanted = project_name(name)
+        found = (p for p in (*self.packages, *self.builds) if project_name(p.name) == wanted)
+        return next((package.version for package in found), None)
+
+
+@dataclass
+class Unsatisfiable:
+    """Every way was tried. Each list holds what the search met, in order."""
+
+    request: Request  # with its source builds planned
+    violations: list[Violation] = field(default_factory=list)  # of whole environments
+    unfit: list[Violation] = field(default_factory=list)  # of single builds
+    dead_ends: list[Unsolvable] = field(default_factory=list)
+    held_by_conda: list[HeldByConda] = field(default_factory=list)
+    conda: Sequence[Package] = ()  # conda's first fit solution
+    no_toolchain: NoToolchain | None = None  # all else was solved
+    no_fallback: NoToolchain | None = None  # why building the missing binaries is no way out
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    """A budget ran out. This says nothing about whether a lock exists."""
+
+    met: Unsatisfiable
+    attempts: int = 0  # set if the limit on attempts was reached
+    unmeasured: tuple[Package, ...] = ()  # or else, the builds that were too many to measure
+
+
+Outcome = Solved | Unsatisfiable | GaveUp

@@ -1,0 +1,73 @@
+"""What a user should be told about a solution, beyond its verdicts."""
+
+from collections.abc import Iterator
+
+from envforge.engines.failures import MissingExtra, Yanked
+from envforge.model.package import normalize, version_key
+from envforge.model.profile import profile_of
+from envforge.model.roles import Role, is_gpu_user
+from envforge.solve.catalog import Catalog
+from envforge.solve.causes import Cause, Why
+from envforge.solve.constraints import PresumedUnfit
+from envforge.solve.pip_feedback import active_requirements
+from envforge.solve.problem import Solved
+
+
+def notes_on(catalog: Catalog, solved: Solved) -> Iterator[Cause]:
+    causes = solved.constraints.excluded.values()
+    skipped = [cause.package for cause in causes if isinstance(cause, PresumedUnfit)]
+    for name in sorted({package.name for package in skipped}):
+        versions = sorted({p.version for p in skipped if p.name == name}, key=version_key)
+        yield Cause(Why.PRESUMED, name, names=(versions[0], versions[-1]))
+    # A marker on the Python's version drops a package by a choice that the user did not make.
+    taken = {*(p.name for p in (*solved.packages, *solved.builds)), *solved.base.provided}
+    marked = (s.name for s in catalog.problem.request.pip if "python" in s.text.partition(";")[2])
+    if names := tuple(dict.fromkeys(name for name in marked if name and name not in taken)):
+        yield Cause(Why.LEFT_OUT, version=solved.base.python, names=names)
+
+
+def warnings_on(catalog: Catalog, solved: Solved) -> Iterator[Cause | MissingExtra | Yanked]:
+    built = {build.name for build in solved.builds}
+    for warning in solved.pip_warnings:
+        # uv is told a source build's requirements, and so knows none of its extras.
+        if isinstance(warning, MissingExtra) and warning.project in built:
+            yield Cause(Why.EXTRA_OF_SOURCE, warning.project, names=(warning.extra,))
+        else:
+            yield warning
+    yield from _overwritten(catalog, solved)
+    editable = {spec.url for spec in catalog.problem.request.pip if spec.editable}
+    yield from (Cause(Why.NOT_EDITABLE, b.name) for b in solved.builds if b.url in editable)
+    if catalog.target.gpus:
+        yield from (Cause(Why.CPU_PICK, name) for name in _cpu_picks(catalog, solved))
+
+
+def gpu_users(catalog: Catalog, solved: Solved) -> list[str]:
+    """The packages in a solution that could use a GPU."""
+    packages = (*solved.packages, *solved.builds)
+    users = (p.name for p in packages if is_gpu_user(p.name) or profile_of(p).uses_cuda)
+    return [*_cpu_picks(catalog, solved), *users]
+
+
+def _cpu_picks(catalog: Catalog, solved: Solved) -> Iterator[str]:
+    """Named packages that came as CPU builds unasked, though the channels have CUDA builds."""
+    named = {spec.name for spec in catalog.problem.request.conda if not spec.build}
+    for package in (package for package in solved.base.packages if package.name in named):
+        profile = profile_of(package)
+        if profile.tagged_cpu and profile.role is Role.OTHER and catalog.has_cuda_builds(package):
+            yield package.name
+
+
+def _overwritten(catalog: Catalog, solved: Solved) -> Iterator[Cause]:
+    """conda's projects that pip replaces, or would replace since they misstate their version."""
+    base = solved.base
+    misnamed = {n: d for n, d in base.provided.items() if d.version != d.installed_version}
+    for package in (package for package in solved.packages if package.manager == "pip"):
+        if package.name in base.provided:
+            yield Cause(Why.OVER_CONDA, package=package)
+        lines = [line for line in package.depends if any(name in line for name in misnamed)]
+        for needed in active_requirements(lines, base.python, catalog.target.platform):
+            found = misnamed.get(normalize(needed.name))
+            if found and not needed.specifier.contains(version_key(found.installed_version), True):
+                yield Cause(
+                    Why.MISNAMED, found.package.name, found.installed_version, package=package
+                )

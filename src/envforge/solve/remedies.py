@@ -1,0 +1,101 @@
+"""From a violation to the constraints that might mend it, best first."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from envforge.compat import links
+from envforge.compat.imports import needs_of
+from envforge.compat.violations import Violation
+from envforge.model.package import Package
+from envforge.model.roles import conda_name
+from envforge.solve.catalog import Catalog
+from envforge.solve.constraints import Constraints, Limit
+from envforge.solve.unfit_builds import known_unfit, older_faults
+
+
+def meeting_need(violation: Violation, constraints: Constraints) -> Constraints:
+    """With the other project limited to the versions needed, or added if it is missing."""
+    need, other = violation.need, violation.other
+    assert need is not None
+    manager = (other or violation.package).manager
+    name = other.name if other else conda_name(need.project)
+    spec = f"{name} {need.versions}" if manager == "conda" else f"{need.project}{need.versions}"
+    return constraints.limiting(Limit(manager, spec, violation, install=other is None))
+
+
+class Remedies:
+    def __init__(self, catalog: Catalog, patience: int) -> None:
+        self._catalog = catalog
+        self._patience = patience  # see `older_faults`
+
+    def for_unfit(
+        self, unfit: list[Violation], constraints: Constraints, python: str | None = None
+    ) -> Constraints:
+        """Exclude them. From a package's second unfit build on, look ahead at its older ones."""
+        fault_of = partial(known_unfit, self._catalog)
+        last = {violation.package.name: violation.package for violation in unfit}
+        older = [
+            fault
+            for package in last.values()
+            if package.name in constraints.excluded_names(package.manager)
+            for fault in older_faults(self._catalog, package, python, fault_of, self._patience)
+        ]
+        return constraints.excluding([*unfit, *older])
+
+    def for_error(
+        self, error: Violation, constraints: Constraints, python: str
+    ) -> Iterator[Constraints]:
+        if error.need:
+            yield meeting_need(error, constraints)
+        if isinstance(error, links.Misfit):
+            yield from self._for_misfit(error, constraints, python)
+        else:
+            yield constraints.excluding_for(error, [error.package, *self._alike(error, python)])
+
+    def nearest_misfit(self, error: links.Misfit) -> Violation:
+        """The misfit of the release that was built for this framework, which is the one to explain.
+
+        The solver starts from an extension's newest build, which nobody asked for.
+        """
+        builds = self._catalog.builds(error.package.manager, error.package.name)
+        for build in (error.package, *reversed(builds)):
+            measured = self._catalog.evidence.observe(build).measured
+            if links.built_against(build, measured) == error.host.series:
+                return links.misfit(build, measured, error.host) or error
+        return error
+
+    def _for_misfit(
+        self, error: links.Misfit, constraints: Constraints, python: str
+    ) -> Iterator[Constraints]:
+        catalog, package, host = self._catalog, error.package, error.host
+        without_host = constraints.excluding_for(error, [host.package])
+        causes = (limit.cause for limit in constraints.limits if isinstance(limit.cause, Violation))
+        if any(c.package == package and c.need and c.need.project == host.name for c in causes):
+            # The framework was already moved for this very build. The extension's other builds
+            # are tried further up, where the framework is still free.
+            yield without_host
+            return
+
+        def misfit(build: Package) -> Violation | None:
+            return links.misfit(build, catalog.evidence.observe_or_guess(build).measured, host)
+
+        older = []
+        if package.name in constraints.excluded_names(package.manager):
+            older = older_faults(catalog, package, python, misfit, self._patience)
+        known = list(
+            filter(None, map(misfit, catalog.builds(package.manager, package.name, python)))
+        )
+        yield constraints.excluding([error, *known, *older])
+        # Else keep the builds for other versions of the framework, which may yet move to them.
+        alike = [error, *(other for other in known if other.need == error.need)]
+        yield constraints.excluding(alike) if error.need else without_host
+
+    def _alike(self, error: Violation, python: str) -> Iterator[Package]:
+        """The other wheels that have the same unmet need. conda's builds carry theirs already."""
+        package, need, other = error.package, error.need, error.other
+        if not (need and other and package.is_wheel):
+            return
+        for wheel in self._catalog.wheels(package.name, python):
+            needs = (unmet.need for unmet in needs_of(wheel, self._catalog.target.cuda))
+            if any(n.project == need.project and not n.allows(other.version) for n in needs):
+                yield wheel

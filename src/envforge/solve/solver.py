@@ -1,0 +1,72 @@
+"""A whole solve: search for a solution that works, then for a better one by each preference."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from envforge.compat.builds import Judge
+from envforge.compat.evidence import Evidence
+from envforge.solve.catalog import Catalog
+from envforge.solve.constraints import Constraints
+from envforge.solve.loop import Search
+from envforge.solve.preferences import PREFERENCES, Preference, starting_points
+from envforge.solve.problem import GaveUp, Outcome, Problem, Solved, Unsatisfiable
+from envforge.solve.workspace import Workspace
+
+# How many releases of one package are measured one by one: at first, and if that finds no lock.
+PATIENCE = (32, 96)
+
+
+class Solver:
+    """Solves one lock's problem and its variations, which share what is measured for them."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._judge = cache(partial(Judge, evidence=Evidence(workspace.measurer)))
+
+    def catalog(self, problem: Problem) -> Catalog:
+        return Catalog(problem, self._workspace, self._judge(problem.target, problem.policy))
+
+    def solve(self, problem: Problem, *, quick: bool = False) -> Outcome:
+        """`quick` asks only whether there is a solution: with no preferences, and less patience."""
+        catalog = self.catalog(problem)
+
+        @cache
+        def search(start: Constraints) -> Outcome:
+            outcome = Search(catalog, start, PATIENCE[0]).run()
+            is_worth_measuring = isinstance(outcome, GaveUp) and outcome.unmeasured and not quick
+            return Search(catalog, start, PATIENCE[1]).run() if is_worth_measuring else outcome
+
+        failures: list[Unsatisfiable | GaveUp] = []
+        for start in starting_points(catalog):
+            if isinstance(outcome := search(start), Solved):
+                return _improved(catalog, search, outcome, () if quick else PREFERENCES)
+            failures.append(outcome)
+        first, last = failures[0], failures[-1]
+        if isinstance(first, Unsatisfiable) and isinstance(last, Unsatisfiable):
+            first.no_fallback = last.no_toolchain
+            return first
+        return first if isinstance(first, GaveUp) else last
+
+
+def _improved(
+    catalog: Catalog,
+    search: Callable[[Constraints], Outcome],
+    best: Solved,
+    preferences: Sequence[Preference],
+) -> Solved:
+    """Take each proposal that leads to a better solution. One that leads nowhere is no fault."""
+    if not preferences:
+        return best
+    *earlier, preference = preferences
+
+    def merits(solved: Solved) -> list[object]:
+        return [one.merit(catalog, solved) for one in preferences]
+
+    best = _improved(catalog, search, best, earlier)
+    while True:
+        found = (search(start) for start in preference.proposals(catalog, best))
+        rivals = (_improved(catalog, search, s, earlier) for s in found if isinstance(s, Solved))
+        better = next((rival for rival in rivals if merits(rival) > merits(best)), None)
+        if better is None:
+            return best
+        best = better

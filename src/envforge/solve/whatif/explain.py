@@ -1,0 +1,251 @@
+"""Finding out why a problem has no solution, and what would give it one.
+
+With every check waived, the solvers show what the spec would take. The checks are then put back,
+and those that cannot return point at the builds that stand in the way.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from envforge.compat import links
+from envforge.compat.builds import CpuBuild, is_stated_cpu_build
+from envforge.compat.cuda import DriverTooOld
+from envforge.compat.environment import Environment
+from envforge.compat.evaluate import measure_and_evaluate
+from envforge.compat.violations import Result, Verdict, Violation
+from envforge.engines.failures import ConflictingUrls, Unsolvable
+from envforge.hardware.drivers import newer_levels
+from envforge.model.framework import TORCH, frameworks
+from envforge.model.package import Package, normalize, requirement_name
+from envforge.model.profile import kernel_holder
+from envforge.model.release import Release
+from envforge.model.roles import Role, project_name, role_of
+from envforge.solve import pins
+from envforge.solve.building import is_buildable
+from envforge.solve.causes import Cause, Why
+from envforge.solve.problem import (
+    CPU_BUILDS,
+    EVERY_GROUP,
+    NEIGHBOURS,
+    GaveUp,
+    Solved,
+    Unsatisfiable,
+    group_of,
+)
+from envforge.solve.torch_variants import index_hint
+from envforge.solve.whatif import explanation as kinds
+from envforge.solve.whatif.availability import what_exists, why_no_cuda_build
+from envforge.solve.whatif.explanation import Explanation, Fault, WayOut
+from envforge.solve.whatif.nearest import dependents, nearest_versions
+from envforge.solve.whatif.relaxations import (
+    Flag,
+    NewerDriver,
+    NewerGlibc,
+    Relaxation,
+    Rewrite,
+    Trials,
+    Waive,
+    repin,
+)
+
+_ANY_DRIVER = NewerDriver(Release(99, 0))
+_ANY_GLIBC = NewerGlibc(Release(2, 99))
+_ALONE = Waive(NEIGHBOURS)
+_MAX_PINS_TRIED = 6
+
+Finding = tuple[Fault, Sequence[WayOut]]
+
+
+def explain(trials: Trials, outcome: Unsatisfiable | GaveUp) -> Explanation:
+    problem = trials.problem
+    if isinstance(outcome, GaveUp):
+        return Explanation(problem, outcome)
+    explainer = _Explainer(trials, outcome)
+    if outcome.no_toolchain:
+        return Explanation(problem, outcome.no_toolchain, list(explainer.newer_driver()))
+    fault, ways_out = explainer.find()
+    ways_out = [*explainer.lower_extras(), *ways_out]
+    specs = pins.wanted_specs(problem.request) if problem.building.forbidden else ()
+    if any(is_buildable(spec, problem.building) for spec in specs):
+        ways_out.append(Cause(Why.ALLOW_BUILDS))
+    return Explanation(problem, fault, ways_out, outcome.no_fallback, not trials.gave_up)
+
+
+class _Explainer:
+    def __init__(self, trials: Trials, met: Unsatisfiable) -> None:
+        self._trials = trials
+        self._met = met
+        self._catalog = trials.catalog
+        self._request = trials.problem.request
+        self._target = trials.problem.target
+        self._specs = {pins.project_of(s): s for s in reversed(pins.specs_of(self._request))}
+
+    def find(self) -> Finding:
+        trials = self._trials
+        if self._met.violations:
+            alone = trials.solve(_ALONE)
+            return self._violation(self._met.violations[0], alone.packages if alone else ())
+        if second := self._second_framework():
+            return second, ()
+        unjudged = [_ALONE, Waive(EVERY_GROUP)]
+        extras: list[Relaxation] = [_ANY_GLIBC, _ANY_DRIVER, Waive(CPU_BUILDS)]
+        if not (anywhere := trials.solve(*unjudged, *extras)):
+            return self._clash()
+        if newer_glibc := trials.solve(_ALONE, _ANY_GLIBC):
+            return self._glibc(newer_glibc.packages) or self._clash()
+        if not self._target.gpus:
+            needy = (p.name for p in anywhere.packages if links.virtual_floor(p, "__cuda"))
+            return kinds.NeedsGpu(list(dict.fromkeys(needy))), ()
+        taken = self._least_waived(trials.minimise(extras, unjudged)) or anywhere
+        return self._unfit(taken.packages) or self._beyond_driver(taken.packages) or self._clash()
+
+    def lower_extras(self) -> list[Rewrite]:
+        """Such as jax[cuda12] for jax[cuda13], if that is enough."""
+        major = self._target.cuda.major if self._target.cuda else 99
+        lowered = (Rewrite(spec, pins.with_extra_for(spec, major)) for spec in self._request.pip)
+        rewrites = [rewrite for rewrite in lowered if rewrite.new != rewrite.old]
+        return rewrites if rewrites and self._trials.solve(*rewrites) else []
+
+    def newer_driver(self) -> Iterator[NewerDriver]:
+        """The oldest of a few newer drivers with which the whole spec solves."""
+        levels = newer_levels(self._target.cuda) if self._target.cuda else ()
+        return filter(None, [self._trials.first(map(NewerDriver, levels))])
+
+    def _least_waived(self, needed: Sequence[Relaxation]) -> Solved | None:
+        """A solution with the fewest unfit packages, so that only the true ones are blamed."""
+        if not (taken := self._trials.solve(_ALONE, Waive(EVERY_GROUP), *needed)):
+            return None
+        suspects = dict.fromkeys(group_of(r.package) for r in self._refused(taken.packages))
+        others = {group_of(package) for package in taken.packages} - suspects.keys()
+        given = [_ALONE, *needed, *map(Waive, others)]
+        guilty = self._trials.minimise(list(map(Waive, suspects)), given)
+        return self._trials.solve(*given, *guilty) or taken
+
+    def _refused(self, packages: Sequence[Package]) -> list[Result]:
+        """The framework first, then what the spec names. Nothing is downloaded for a lost cause."""
+        judge = self._catalog.judge
+        if any(map(judge.screen, packages)):
+            packages = [p for p in packages if judge.screen(p) or not judge.needs_measuring(p)]
+        return sorted(
+            measure_and_evaluate(Environment(packages), judge).refused,
+            key=lambda result: (
+                # The solver falls back on a CPU build when something else rules out the others.
+                is_stated_cpu_build(result.package),
+                role_of(result.package.name) is not Role.FRAMEWORK,
+                project_name(result.package.name) not in self._specs,
+                kernel_holder(result.package) is None,
+            ),
+        )
+
+    def _unfit(self, taken: Sequence[Package]) -> Finding | None:
+        if not (refused := self._refused(taken)):
+            return None
+        culprit = refused[0].package
+        named = (r for r in refused if project_name(r.package.name) in self._specs)
+        shown = {culprit, *(r.package for r in named if not is_stated_cpu_build(r.package))}
+        is_cpu = culprit.manager == "conda" and is_stated_cpu_build(culprit)
+        demander = self._demander(culprit, taken)
+        fault = kinds.NoFitBuild(
+            culprit,
+            self._bringer(demander or culprit, taken),
+            [result for result in refused if result.package in shown],
+            demander=demander if is_cpu else None,
+            cuda_builds=list(why_no_cuda_build(self._catalog, (demander or culprit).name))
+            if is_cpu
+            else (),
+        )
+        return fault, [*nearest_versions(self._trials, culprit, taken), *self._flags(refused[0])]
+
+    def _beyond_driver(self, taken: Sequence[Package]) -> Finding | None:
+        """Each build passes by itself, but a neighbour or its metadata wants a newer driver."""
+        for error in measure_and_evaluate(Environment(taken), self._catalog.judge).errors:
+            return self._violation(error, taken)
+        for package in taken:
+            needed = links.virtual_floor(package, "__cuda")
+            if needed and self._target.cuda and needed > self._target.cuda:
+                spec = self._bringer(self._demander(package, taken) or package, taken)
+                fault = kinds.NoFitBuild(package, spec, needs_cuda=needed)
+                return fault, nearest_versions(self._trials, package, taken)
+        return None
+
+    def _glibc(self, taken: Sequence[Package]) -> Finding | None:
+        errors = measure_and_evaluate(Environment(taken), self._catalog.judge).errors
+        too_new = [error for error in errors if isinstance(error, links.NeedsGlibc)]
+        pinned = {name for name, spec in self._specs.items() if pins.is_pinned(spec)}
+        too_new.sort(key=lambda error: project_name(error.package.name) not in pinned)
+        return self._violation(too_new[0], taken) if too_new else None
+
+    def _violation(self, violation: Violation, taken: Sequence[Package]) -> Finding:
+        involved = filter(None, (violation.other, violation.package)) if taken else ()
+        return violation, [
+            way for p in involved for way in nearest_versions(self._trials, p, taken)
+        ]
+
+    def _bringer(self, package: Package, taken: Sequence[Package]) -> pins.Spec | None:
+        """The line that brings a package in: the nearest pin above it, else the nearest line."""
+        chain = [self._specs[name] for name in dependents(package, taken) if name in self._specs]
+        return next(filter(pins.is_pinned, chain), chain[0] if chain else None)
+
+    def _demander(self, culprit: Package, taken: Sequence[Package]) -> Package | None:
+        """The package that takes only unfit builds of the culprit, where the spec allows others."""
+
+        def allows_fit(spec: str) -> bool:
+            return not all(map(self._catalog.fault, self._catalog.channels.matching(spec)))
+
+        own = [spec.text for spec in self._request.conda if spec.name == culprit.name]
+        if culprit.manager != "conda" or not all(map(allows_fit, own or [culprit.name])):
+            return None
+        for other in (
+            p for p in taken if p.manager == "conda" and group_of(p) != group_of(culprit)
+        ):
+            if not all(allows_fit(t) for t in other.depends if requirement_name(t) == culprit.name):
+                return other
+        return None
+
+    def _flags(self, result: Result) -> Iterator[WayOut]:
+        problem, culprit = self._trials.problem, result.package
+        flags = [Flag("allow-jit")] * (result.verdict is Verdict.JIT)
+        flags += [Flag("no-strict-driver")] * problem.policy.strict_driver
+        yield from filter(self._trials.solve, flags)
+        if isinstance(result.reason, DriverTooOld):
+            yield Cause(Why.NEWER_DRIVER, version=result.reason.needed)
+        if isinstance(result.reason, CpuBuild):
+            yield from self.newer_driver()
+        if culprit.name == TORCH and not problem.sources.torch_index:
+            yield from filter(None, [index_hint(self._target, culprit.version)])
+
+    def _second_framework(self) -> kinds.SecondFramework | None:
+        met = self._met
+        rivals = {end.name for end in met.dead_ends[:1] if isinstance(end, ConflictingUrls)}
+        for package in (p for p in met.conda if project_name(p.name) in frameworks()):
+            held = next(
+                (one for one in met.held_by_conda if one.package.name == package.name), None
+            )
+            if held or project_name(package.name) in rivals:
+                named = {pins.project_of(spec): spec for spec in self._request.conda}
+                bringers = (named[n] for n in dependents(package, met.conda) if n in named)
+                return kinds.SecondFramework(package, next(bringers, None), held)
+        return None
+
+    def _clash(self) -> Finding:
+        """The GPU has no part in it: a package is missing, or pins contradict one another."""
+        met, catalog = self._met, self._catalog
+        if not met.dead_ends:
+            return met.unfit[0], ()
+        failure = met.dead_ends[0]
+        python = next((package.version for package in met.conda if package.name == "python"), "")
+        if failure.manager == "pip":
+            held = met.held_by_conda
+            return kinds.PipDoesNotFit(held) if held else kinds.Clash(failure, python), ()
+        if missing := [spec for spec in met.request.conda if not catalog.matching(spec)]:
+            return kinds.NotFound([what_exists(catalog, spec) for spec in missing]), ()
+        return kinds.Clash(failure, python), list(self._loosenings(failure))
+
+    def _loosenings(self, failure: Unsolvable) -> Iterator[WayOut]:
+        sources, flexible = self._trials.problem.sources, Flag("flexible-priority")
+        is_strict = sources.channel_priority == "strict" and len(sources.channels) > 1
+        if is_strict and self._trials.solve(flexible):
+            yield flexible
+        pinned = filter(pins.is_pinned, self._request.conda)
+        for spec in [s for s in pinned if normalize(s.name) in failure.names][:_MAX_PINS_TRIED]:
+            if solved := self._trials.solve(repin(spec)):
+                yield repin(spec, f"=={solved.version_of(spec.name)}.*")

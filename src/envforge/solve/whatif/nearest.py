@@ -1,0 +1,75 @@
+"""The versions nearest to a refused pin that would run, each proved by a solve."""
+
+from collections.abc import Iterator, Sequence
+
+from envforge.model.package import Package, normalize, version_key
+from envforge.model.profile import profile_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, project_name
+from envforge.solve import pins
+from envforge.solve.pins import Spec
+from envforge.solve.problem import Solved
+from envforge.solve.whatif.explanation import NearestVersions
+from envforge.solve.whatif.relaxations import Trials, repin
+
+_MAX_STEPS_UP = 6
+
+
+def nearest_versions(
+    trials: Trials, culprit: Package, taken: Sequence[Package]
+) -> list[NearestVersions]:
+    """`taken` is what the spec gives with its checks waived; `culprit` is among it.
+
+    The nearest pin above the culprit is freed, then those on all GPU packages, then Python's too.
+    """
+    by_project = {project_name(package.name): package for package in taken}
+    pinned = list(filter(pins.is_pinned, pins.specs_of(trials.problem.request)))
+    tied = [s for name in dependents(culprit, taken) for s in pinned if pins.project_of(s) == name]
+    profiles = {name: profile_of(package) for name, package in by_project.items()}
+    for_gpu = {name for name, p in profiles.items() if p.shows_gpu_code or p.role is Role.FRAMEWORK}
+    gpu = [spec for spec in pinned if pins.project_of(spec) in for_gpu]
+    python = [spec for spec in pinned if spec.name == "python"]
+    tiers = (tied[:1], [*tied, *gpu], [*tied, *gpu, *python])
+    for freed in dict.fromkeys(tuple(dict.fromkeys(tier)) for tier in tiers if tier):
+        subject = by_project.get(pins.project_of(freed[0]))
+        if subject and (found := list(_around(trials, subject, freed))):
+            return [NearestVersions([_moves(solved, freed) for solved in found])]
+    return []
+
+
+def dependents(culprit: Package, packages: Sequence[Package]) -> list[str]:
+    """The culprit's project and every project that pulls it in, nearest first."""
+    found = [culprit]
+    for needed in found:
+        names = {normalize(needed.name), project_name(needed.name)}
+        found += [p for p in packages if p not in found and names & p.dependency_names]
+    return list(dict.fromkeys(project_name(package.name) for package in found))
+
+
+def _around(trials: Trials, subject: Package, freed: Sequence[Spec]) -> Iterator[Solved]:
+    """A solution with the next newer version of the first pin, and one with the next older."""
+
+    def first(*alternatives: str) -> Solved | None:
+        solutions = (trials.solve(*map(repin, freed), repin(freed[0], v)) for v in alternatives)
+        return next(filter(None, solutions), None)
+
+    if subject.name == "python":
+        minor = Release.parse(subject.version).minor
+        yield from filter(None, [first(*(f"==3.{minor + step}.*" for step in (1, 2, 3, -1, -2)))])
+        return
+    current = version_key(version_key(subject.version).public)
+    if newest := first(f">{current}"):
+        top = version_key(newest.version_of(subject.name) or "0")
+        versions = trials.catalog.fit_versions(subject.manager, subject.name)
+        steps = [f"=={v}" for v in versions if current < version_key(v) < top]
+        yield first(*steps[:_MAX_STEPS_UP]) or newest
+    yield from filter(None, [first(f"<{current}")])
+
+
+def _moves(solved: Solved, freed: Sequence[Spec]) -> dict[Spec, str]:
+    taken = {spec: solved.version_of(spec.name or "") for spec in freed}
+    return {
+        spec: str(Release.parse(version)) if spec.name == "python" else version
+        for spec, version in taken.items()
+        if version and (spec is freed[0] or not pins.allows(spec, version))
+    }

@@ -1,0 +1,111 @@
+"""Ways to loosen a problem, and the one minimiser that finds how few of them will do."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from envforge.model.release import Release
+from envforge.solve import pins
+from envforge.solve.pins import Spec
+from envforge.solve.problem import GaveUp, Problem, Solved
+from envforge.solve.solver import Solver
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A line of the spec gets other versions or the other ecosystem; or with None, it goes."""
+
+    old: Spec
+    new: Spec | None
+
+
+@dataclass(frozen=True)
+class NewerDriver:
+    cuda: Release
+
+
+@dataclass(frozen=True)
+class NewerGlibc:
+    glibc: Release
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: Literal["allow-jit", "no-strict-driver", "flexible-priority"]
+
+
+@dataclass(frozen=True)
+class Waive:
+    """A check is left out: see `Problem.waived`. This finds a cause, and is never a way out."""
+
+    check: str
+
+
+Relaxation = Rewrite | NewerDriver | NewerGlibc | Flag | Waive
+_R = TypeVar("_R", bound=Relaxation)
+
+
+def repin(spec: Spec, versions: str = "") -> Rewrite:
+    return Rewrite(spec, pins.with_versions(spec, versions))
+
+
+def relaxed(problem: Problem, relaxations: Iterable[Relaxation]) -> Problem:
+    """Of two rewrites of one line, the later holds."""
+    rewrites: dict[Spec, Spec | None] = {}
+    for relaxation in relaxations:
+        match relaxation:
+            case Rewrite(old, new):
+                rewrites[old] = new
+            case NewerDriver(cuda):
+                problem = replace(problem, target=replace(problem.target, cuda=cuda, driver=None))
+            case NewerGlibc(glibc):
+                problem = replace(problem, target=replace(problem.target, glibc=glibc))
+            case Flag("allow-jit"):
+                problem = replace(problem, policy=replace(problem.policy, allow_jit=True))
+            case Flag("no-strict-driver"):
+                problem = replace(problem, policy=replace(problem.policy, strict_driver=False))
+            case Flag("flexible-priority"):
+                sources = replace(problem.sources, channel_priority="flexible")
+                problem = replace(problem, sources=sources)
+            case Waive(check):
+                problem = replace(problem, waived=problem.waived | {check})
+    return replace(problem, request=pins.rewritten(problem.request, rewrites))
+
+
+class Trials:
+    """Solves one problem under various relaxations, each set once."""
+
+    def __init__(self, solver: Solver, problem: Problem) -> None:
+        self.solver = solver
+        self.problem = problem
+        self.catalog = solver.catalog(problem)
+        self.gave_up = False  # a trial ran out of budget, so "nothing else works" is not proved
+        self._solved: dict[Problem, Solved | None] = {}
+
+    def solve(self, *relaxations: Relaxation) -> Solved | None:
+        problem = relaxed(self.problem, relaxations)
+        if problem not in self._solved:
+            outcome = self.solver.solve(problem, quick=True)
+            self.gave_up |= isinstance(outcome, GaveUp)
+            self._solved[problem] = outcome if isinstance(outcome, Solved) else None
+        return self._solved[problem]
+
+    def first(self, alternatives: Iterable[_R], given: Sequence[Relaxation] = ()) -> _R | None:
+        """The first one with which the problem solves."""
+        return next((one for one in alternatives if self.solve(*given, one)), None)
+
+    def minimise(self, relaxations: Sequence[_R], given: Sequence[Relaxation] = ()) -> list[_R]:
+        """Those that cannot be done without, where the problem solves with them all.
+
+        They are taken away all at once or else by halves, so k of n cost about k log n solves.
+        Where either of two would do, the later one stays.
+        """
+
+        def without(kept: list[_R], some: Sequence[_R]) -> list[_R]:
+            fewer = [one for one in kept if one not in some]
+            if not some or self.solve(*given, *fewer):
+                return fewer
+            half = len(some) // 2
+            return without(without(kept, some[:half]), some[half:]) if half else kept
+
+        return without(list(relaxations), relaxations)

@@ -1,0 +1,66 @@
+"""A search that runs out of budget says so, and claims no incompatibility."""
+
+from pathlib import Path
+
+import pytest
+
+from envforge.solve import loop, solver
+from support.registry import kernels
+from support.world import MID, OLD
+
+H100 = ("--gpu", "h100", "--cuda", "12.2")
+
+
+def publish(world, fitting, count):
+    for minor in range(count):
+        files = {"lib/s.so": kernels(MID if minor in fitting else OLD)}
+        world.channel.add("solver", f"1.{minor}", depends=["__cuda"], files=files)
+
+
+def test_the_limit_on_attempts_is_reported_as_that(world, monkeypatch):
+    monkeypatch.setattr(loop, "MAX_ATTEMPTS", 2)
+    publish(world, {0}, 4)
+    outcome = world.resolve("solver", *H100)
+    assert outcome.code == 1
+    assert (
+        "The search stopped at its limit, after 2 attempts. A lock may still exist." in outcome.err
+    )
+    assert "The first obstacle: solver 1.3 0: no code for sm_90" in outcome.err
+    assert "has no build that runs" not in outcome.err
+    assert not Path("locks").exists()
+
+
+class TestLongRuns:
+    @pytest.fixture(autouse=True)
+    def _little_patience(self, monkeypatch):
+        monkeypatch.setattr(solver, "PATIENCE", (4, 16))
+
+    def test_releases_that_were_skipped_are_named(self, world):
+        publish(world, {0}, 16)
+        outcome = world.resolve("solver", *H100)
+        assert outcome.code == 0
+        assert "Most releases of solver from 1.3 to 1.10 were not measured" in outcome.out
+
+    def test_they_are_measured_before_a_refusal(self, world):
+        publish(world, {9}, 16)
+        assert world.versions("solver", *H100)["solver"] == "1.9"
+
+    def test_a_run_that_is_measured_whole_is_refused(self, world):
+        publish(world, set(), 16)
+        assert "`solver` has no build that runs on H100" in world.resolve("solver", *H100).err
+
+    def test_one_too_long_to_measure_is_not_called_unfit(self, world):
+        publish(world, {20}, 40)
+        outcome = world.resolve("solver", *H100)
+        assert outcome.code == 1
+        assert "builds of solver unmeasured. A lock may still exist." in outcome.err
+        assert world.versions("solver=1.20", *H100)["solver"] == "1.20"
+
+
+def test_a_trial_that_gives_up_leaves_the_advice_open(world, monkeypatch):
+    monkeypatch.setattr(solver, "PATIENCE", (4, 16))
+    publish(world, {20}, 40)
+    outcome = world.resolve("solver=1.39", *H100)
+    assert "`solver=1.39` has no build that runs" in outcome.err
+    assert "there may be another way out" in outcome.err
+    assert "No version in these sources" not in outcome.err
