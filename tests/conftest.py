@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from envforge.cli.app import run
+from envforge.system import credentials
 from envforge.system.settings import Settings
-from envforge.system.site_settings import forget_settings
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -35,7 +35,7 @@ def _isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("ENVFORGE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    forget_settings()
+    monkeypatch.setattr(credentials, "_secrets", {})
 
 
 @pytest.fixture
@@ -50,6 +50,7 @@ def envforge(capfd):
 
     def invoke(*arguments):
         capfd.readouterr()
+        credentials._secrets.clear()  # as in a new process
         code = run([str(argument) for argument in arguments])
         return Outcome(code, *capfd.readouterr())
 

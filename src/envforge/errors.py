@@ -2,14 +2,18 @@
 
 
 class EnvforgeError(Exception):
-    """`message` says what failed and why; `hints` say what to try next."""
+    """`message` says what failed and why; `hints` say what to try next.
+
+    `quoted` is what the system or another program said. Code may search that, never `message`.
+    """
 
     exit_code: int
 
-    def __init__(self, message: str, *hints: str) -> None:
+    def __init__(self, message: str, *hints: str, quoted: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.hints = hints
+        self.quoted = quoted
 
 
 class Refusal(EnvforgeError):

@@ -3,11 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from envforge.build.run import fetch_source
+from envforge.build import sources
 from envforge.build.sources import folder_digest
 from envforge.errors import OutsideError
+from envforge.system.settings import Settings
 from support.builds import archive, commit, git, source, write_files
 from support.registry import Server
+
+
+def fetch_source(*arguments, **options):
+    return sources.fetch_source(Settings.load(), *arguments, **options)
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def test_a_fetched_folder_can_be_moved(served, tmp_path):
 def test_another_hash_is_refused_and_not_kept(served, tmp_path):
     with pytest.raises(OutsideError, match="not the locked 0000"):
         fetch_source(replace(served, sha256="0" * 64), tmp_path / "fetched")
-    assert list((tmp_path / "fetched").iterdir()) == []
+    assert list((tmp_path / "fetched/sources").iterdir()) == []
 
 
 def test_a_damaged_copy_is_named_offline_and_replaced_online(served):

@@ -10,7 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from envforge.engines.uv import uv_environment
-from envforge.system.site_settings import index_settings
+from envforge.system.settings import Settings
 from support import lab
 from support.builds import commit
 from support.tools import require_tool
@@ -28,7 +28,7 @@ def output(*command, env=None):
 def uv(tmp_path_factory):
     cache = tmp_path_factory.getbasetemp() / "uv-cache"
     variables = {**uv_environment(), "UV_CACHE_DIR": str(cache), "UV_PYTHON": sys.executable}
-    if mirror := index_settings().index_url:
+    if mirror := Settings.load().site.indexes.index_url:
         variables["UV_DEFAULT_INDEX"] = mirror
     return lambda *arguments: output(find_uv_bin(), "--system-certs", *arguments, env=variables)
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import pytest
 
-from envforge.system.site_settings import forget_settings
 from support import lab
 from support.tools import require_tool
 
@@ -136,7 +135,6 @@ def locks_and_checks(envforge):
         assert lab.chosen() == lab.RIGHT
         written = [*lab.files_in("locks").values(), *lab.files_in("cache").values()]
         lab.forget_cache()
-        forget_settings()
         checked = envforge("check", "locks", *check, "--json", "--debug")
         assert checked.code == 0, checked.out
         assert "fast-ops" in {result["package"] for result in checked.json["results"]}

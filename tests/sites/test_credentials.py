@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from envforge.data import load_facts
-from envforge.system.credentials import login_for, mask, redact, remember_login
-from envforge.system.site_settings import forget_settings
+from envforge.system.credentials import Logins, mask, redact
 from support import lab
 from support.registry import Fault, Server
 from support.world import MID, OLD, World
@@ -90,10 +89,8 @@ def test_a_variable_in_a_path_stays_a_name(envforge, locks_and_checks, folder, t
         lock = b"".join(lab.files_in("locks").values()).decode()
         assert ("hunter2" in lock, f"{base}/index/fast-ops/" in lock) == (False, True)
         lab.forget_cache()
-        forget_settings()
         assert envforge("check", "locks").code == 0
     for token in ("rotated", ""):
-        forget_settings()
         os.environ["LAB_TOKEN"] = token
         assert envforge("resolve", *flags, "--locked").code == 0
 
@@ -115,7 +112,6 @@ def test_variables_as_a_conda_token_and_in_a_query(envforge, folder):
 def test_install_finds_the_login_in_condarc(envforge, server, write):
     write(".condarc", f"channels: [{with_login(server)}/channel]")
     assert envforge("resolve", "py-shapes", "--cpu", "--glibc", "2.17").code == 0
-    forget_settings()
     installed = envforge("install", "-p", "env")
     assert installed.code == 0, installed.err
     assert not any(b"hunter2" in data for data in lab.files_in("env").values())
@@ -186,12 +182,13 @@ def test_a_wrong_password_is_exit_3(envforge, server, folder):
 
 
 def test_a_login_goes_only_to_its_own_server():
-    remember_login("https://a:1@example.org/one/simple")
-    remember_login("https://b:2@example.org/two/simple")
-    assert login_for("https://example.org/one/files/x.whl") == ("a", "1")
-    assert login_for("https://example.org/two/files/x.whl") == ("b", "2")
+    logins = Logins({})
+    logins.remember("https://a:1@example.org/one/simple")
+    logins.remember("https://b:2@example.org/two/simple")
+    assert logins.login_for("https://example.org/one/files/x.whl") == ("a", "1")
+    assert logins.login_for("https://example.org/two/files/x.whl") == ("b", "2")
     for other in ("http://example.org", "https://example.org:8443", "https://example.org.test"):
-        assert login_for(f"{other}/one/files/x.whl") is None
+        assert logins.login_for(f"{other}/one/files/x.whl") is None
 
 
 @pytest.mark.parametrize(

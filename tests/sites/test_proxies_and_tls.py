@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from envforge.system import network, site_settings
+from envforge.system import site_settings
+from envforge.system.settings import Settings
 from support import lab
 from support.registry import Server
 
@@ -42,7 +43,7 @@ def test_two_bundles_are_both_trusted(locks_and_checks, secure, certificates, wr
 
 def test_measuring_trusts_a_ca_that_the_system_has(secure, certificates, monkeypatch):
     monkeypatch.setattr(site_settings, "_SYSTEM_BUNDLES", ("absent", certificates / "ca.pem"))
-    assert "fast_ops" in network.get(f"{secure.url}/index/", {}).text
+    assert "fast_ops" in Settings.load().http.get(f"{secure.url}/index/").text
 
 
 def test_an_unknown_ca_is_exit_3_even_with_ssl_verify_off(envforge, secure, folder, write):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.system.site_settings import condarc
+from envforge.system.settings import Settings
 from support import lab
 from support.registry import Index, Server
 
@@ -45,8 +45,9 @@ def test_condarc_files_merge_in_condas_order(write):
     write(".conda/condarc.d/site.yml", "channels: [c]\ncustom_channels: {a: site, b: site}")
     write(".condarc", "channels: [b]\ncustom_channels: {b: user}")
     os.environ["CONDARC"] = str(write("named", "channels: [a]"))
-    assert condarc()["channels"] == ["a", "b", "c"]
-    assert condarc()["custom_channels"] == {"a": "site", "b": "user"}
+    conda = Settings.load().site.conda
+    assert conda.channels == ["a", "b", "c"]
+    assert conda.custom_channels == {"a": "site", "b": "user"}
 
 
 @pytest.mark.parametrize(

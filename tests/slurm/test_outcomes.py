@@ -14,6 +14,7 @@ import pytest
 from envforge.errors import OutsideError
 from envforge.slurm import batch, client
 from envforge.slurm.script import END_MARK, Job, Resources
+from envforge.system.settings import Settings
 from support import lab
 from support.slurm import running_cluster, wait_for
 
@@ -98,7 +99,7 @@ def scripted(tmp_path, program, monkeypatch):
     program("sbatch", "echo 'Charging the default account'; echo '7;east'")
     program("sacct", NO_ACCOUNTING)
     said = []
-    jobs = batch.Batch(said.append)
+    jobs = batch.Batch(Settings.load(), said.append)
     job = Job(name="work", folder=tmp_path, resources=Resources(), commands="")
     jobs.submit(job)
     return SimpleNamespace(batch=jobs, log=job.log, said=said, clock=clock)
@@ -155,7 +156,7 @@ def test_a_job_that_cannot_write_its_log(scripted, program):
 def test_an_hour_in_the_queue_takes_few_queries_and_survives_an_outage(scripted, monkeypatch):
     asked = []
 
-    def query(jobs):
+    def query(settings, jobs):
         asked.append(now := scripted.clock.now)
         if 1000 < now < 1300:
             raise OutsideError("squeue failed.")

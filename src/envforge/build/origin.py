@@ -8,7 +8,8 @@ from urllib.parse import parse_qs
 
 from envforge.errors import InputError
 from envforge.model.package import Package
-from envforge.system.network import local_path, redact
+from envforge.system.credentials import redact
+from envforge.system.network import local_path
 
 _AGAIN = "Write the lock again with `envforge resolve`."
 

@@ -3,12 +3,10 @@
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-from filelock import FileLock, Timeout
 
 from envforge.build.origin import Origin
 from envforge.build.proof import Proof, prove
@@ -18,15 +16,15 @@ from envforge.build.stamp import Stamp, read_stamp, short_digest
 from envforge.build.steps import ScriptRunner
 from envforge.errors import InputError, OutsideError
 from envforge.matrix.fatbin import CorruptBinary
-from envforge.matrix.measurer import Progress
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package, normalize
 from envforge.model.roles import project_name
-from envforge.system.cache import cache_dir, read_entry, write_entry
+from envforge.system.cache import read_entry, write_entry
+from envforge.system.disk import exclusive
 from envforge.system.files import read_text
+from envforge.system.settings import Settings
 
-__all__ = ["BuildOutcome", "fetch_source", "run_builds", "select_builds"]
-
+Progress = Callable[[str], None]
 Status = Literal["built", "cached", "present"]
 
 
@@ -54,13 +52,14 @@ class BuildOutcome:
 
 
 def run_builds(
+    settings: Settings,
     lock: Lock,
     folder: Path,
     prefix: Path,
     *,
     only: Sequence[str] = (),
     offline: bool = False,
-    sources_dir: Path | None = None,
+    fetched: Path | None = None,
     progress: Progress,
 ) -> list[BuildOutcome]:
     sources = select_builds(lock, only)
@@ -71,8 +70,8 @@ def run_builds(
             "Create it with `envforge install`, which runs the builds too.",
         )
     # Every script is read before the first long compile starts.
-    jobs = [_Job(lock, source, folder, prefix, progress) for source in sources]
-    return [job.run(offline, sources_dir) for job in jobs]
+    jobs = [_Job(settings, lock, source, folder, prefix, progress) for source in sources]
+    return [job.run(offline, fetched) for job in jobs]
 
 
 def select_builds(lock: Lock, only: Sequence[str] = ()) -> list[Package]:
@@ -88,14 +87,20 @@ def select_builds(lock: Lock, only: Sequence[str] = ()) -> list[Package]:
 
 class _Job:
     def __init__(
-        self, lock: Lock, source: Package, folder: Path, prefix: Path, progress: Progress
+        self,
+        settings: Settings,
+        lock: Lock,
+        source: Package,
+        folder: Path,
+        prefix: Path,
+        progress: Progress,
     ) -> None:
         if lock.target is None:
             raise InputError("The lock names no target.", "Write it again with `envforge resolve`.")
         self._lock, self._target, self._source = lock, lock.target, source
         self._origin = Origin.of(source)
         self._name = normalize(source.name)
-        self._prefix, self._progress = prefix, progress
+        self._settings, self._prefix, self._progress = settings, prefix, progress
         script = (folder / SCRIPTS_FOLDER / script_name(source)).absolute()
         if not script.is_file():
             raise InputError(
@@ -105,25 +110,25 @@ class _Job:
         self._stamp = read_stamp(read_text(script), script, source)
         self._log = prefix / "var" / "log" / "envforge" / f"{self._name}.log"
         self._receipt = prefix / "var" / "lib" / "envforge" / f"{self._name}.json"
-        self._runner = ScriptRunner(
-            name=self._name, script=script, prefix=prefix, log=self._log, progress=progress
-        )
+        self._runner = ScriptRunner(settings, self._name, script, prefix, self._log, progress)
 
-    def run(self, offline: bool, sources_dir: Path | None) -> BuildOutcome:
+    def run(self, offline: bool, fetched: Path | None) -> BuildOutcome:
         began = time.monotonic()
         self._log.parent.mkdir(parents=True, exist_ok=True)
-        content = folder_digest(fetch_source(self._source)) if self._origin.folder else None
+        is_folder = self._origin.folder is not None
+        content = folder_digest(fetch_source(self._settings, self._source)) if is_folder else None
         key = wheel_key(self._lock, self._stamp, self._runner.run("check"), content)
-        entry = cache_dir("wheels", f"{self._name}-{self._source.version}-{key}")
+        entry = self._settings.cache_dir("wheels", f"{self._name}-{self._source.version}-{key}")
         status: Status = "present"
         receipt = read_entry(self._receipt)
         if not self._is_installed(receipt, entry):
             self._receipt.unlink(missing_ok=True)
-            with self._holding(entry):
+            waiting = f"Waiting for another envforge that is building {self._source}"
+            with exclusive(entry.with_name(f".{entry.name}.lock"), lambda: self._progress(waiting)):
                 self._log.write_bytes(b"")  # not before: another run may be writing it
                 cached = self._cached(entry)
                 status = "cached" if cached else "built"
-                wheel, proof = cached or self._build(entry, offline, sources_dir)
+                wheel, proof = cached or self._build(entry, offline, fetched)
             self._progress(f"Installing and testing {self._source}")
             self._runner.run("install", ENVFORGE_WHEEL_DIR=entry)
             glibc = str(proof.glibc) if proof.glibc else None
@@ -150,16 +155,6 @@ class _Job:
         key = entry.name.rpartition("-")[2]
         return key in receipt["wheel"] and any(key in record.read_text() for record in ours)
 
-    def _holding(self, entry: Path) -> FileLock:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry.with_name(f".{entry.name}.lock"))
-        try:
-            with lock.acquire(blocking=False):
-                pass
-        except Timeout:
-            self._progress(f"Waiting for another envforge that is building {self._source}")
-        return lock
-
     def _cached(self, entry: Path) -> tuple[Path, Proof] | None:
         for wheel in entry.glob("*.whl"):
             try:
@@ -168,8 +163,8 @@ class _Job:
                 self._progress(f"The cached wheel of {self._source} is damaged")
         return None
 
-    def _build(self, entry: Path, offline: bool, sources_dir: Path | None) -> tuple[Path, Proof]:
-        source = fetch_source(self._source, sources_dir, offline=offline)
+    def _build(self, entry: Path, offline: bool, fetched: Path | None) -> tuple[Path, Proof]:
+        source = fetch_source(self._settings, self._source, fetched, offline=offline)
         self._progress(f"Compiling {self._source}; the log is {self._log}")
         partial = entry.with_name(f".{entry.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
@@ -186,11 +181,11 @@ class _Job:
     def _proved(self, wheel: Path) -> Proof:
         proof = prove(wheel, self._source, self._target, needs_kernels=self._stamp.needs_kernels)
         if proof.faults:
-            is_glibc = "glibc" in proof.faults[0]
+            is_too_new = proof.glibc is not None and proof.glibc > self._target.glibc
             raise OutsideError(
                 f"{self._source} was compiled, but is not installed: {'; '.join(proof.faults)}.",
                 "Build on a machine with the target's glibc, or resolve with --toolchain conda."
-                if is_glibc
+                if is_too_new and len(proof.faults) == 1
                 else "Give it a recipe that sets its GPU list (docs/recipes.md).",
                 f"The log is {self._log}.",
             )

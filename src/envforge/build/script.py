@@ -18,8 +18,8 @@ from envforge.build.toolchain import (
     cxx_standard,
     fitting_nvccs,
     locked_nvcc,
+    toolchain_facts,
 )
-from envforge.data import load_facts
 from envforge.errors import Refusal
 from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
@@ -27,7 +27,7 @@ from envforge.model.lock import Lock
 from envforge.model.package import Package, normalize
 from envforge.model.release import Capability, Release
 from envforge.model.target import Target
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 # Raise this when a change in shell/ alters the wheels, so that cached ones are not taken.
 PROCEDURE = 1
@@ -87,7 +87,7 @@ def _narrow(source: Package, recipe: Recipe, lock: Lock, torch: TorchBuild | Non
         )
     torch = torch if recipe.needs_torch else None
     nvccs = fitting_nvccs(torch, target, toolchain) if target.gpus else []
-    has_mpi = any(p.name in load_facts("toolchains")["conda"]["mpi"] for p in lock.packages)
+    has_mpi = any(p.name in toolchain_facts().conda.mpi for p in lock.packages)
     traits = frozenset({"cuda" if nvccs else "cpu", "mpi" if has_mpi else "no-mpi", lock.platform})
     settings = [each for each in recipe.settings if each.applies(source.version, traits)]
     return _Build(
@@ -181,9 +181,7 @@ def _values(build: _Build) -> Iterator[str]:
         "memory_per_job_mb": recipe.memory_per_job_mb,
     }
     if build.toolchain == "conda":
-        values["compiler_prefix"] = load_facts("toolchains")["compiler_prefix"][
-            build.target.platform
-        ]
+        values["compiler_prefix"] = toolchain_facts().compiler_prefix[build.target.platform]
     yield from (f"{name}={_quote(str(value))}" for name, value in values.items())
     limits = (f"{nvcc}:{compilers.max_gcc(nvcc)}" for nvcc in build.nvccs)
     yield f"max_gcc_by_nvcc=({' '.join(limits)})"

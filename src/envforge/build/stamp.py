@@ -10,7 +10,7 @@ from pathlib import Path
 from envforge.errors import InputError
 from envforge.model.lock import digest_of
 from envforge.model.package import Package
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 _MARK = "# envforge: "
 _DIGITS = 16

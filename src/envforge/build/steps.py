@@ -1,17 +1,16 @@
 """Running one step of a build script, and saying from its log why it failed."""
 
-import os
 import re
-import subprocess
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import OutsideError
-from envforge.matrix.measurer import Progress
-from envforge.system.network import redact
+from envforge.system import process
+from envforge.system.credentials import redact
+from envforge.system.settings import Settings
 
 _REPORT_EVERY_SECONDS = 60
 _MOST_LINES = 8
@@ -31,44 +30,37 @@ _NO_SPACE = re.compile(r"No space left|Disk quota")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ScriptRunner:
+    settings: Settings
     name: str
     script: Path
     prefix: Path
     log: Path
-    progress: Progress
+    progress: Callable[[str], None]
 
     def run(self, step: str, **variables: Path) -> list[str]:
         """Returns the log's lines that start with "using", which describe the toolchain."""
         start = self.log.stat().st_size if self.log.exists() else 0
-        environment = {name: text for name, text in os.environ.items() if name != "BASH_ENV"}
+        environment = self.settings.child_environment()
+        environment.pop("BASH_ENV", None)
         environment |= {name: str(path) for name, path in variables.items()}
+        environment["ENVFORGE_LOG"] = str(self.log)
+        command: process.Command = ["bash", self.script, self.prefix, step]
         with self.log.open("ab") as log:
             # The script stays in our process group, so that Ctrl-C and Slurm reach its compilers.
-            process = subprocess.Popen(
-                ["bash", self.script, self.prefix, step],
-                env={**environment, "ENVFORGE_LOG": str(self.log)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=log,
-            )
-        with process:
-            code = self._wait(process)
+            child = process.start(command, environment, stderr=log, own_session=False)
+        with child:
+            began = time.monotonic()
+            while not process.wait(child, _REPORT_EVERY_SECONDS):
+                minutes = round((time.monotonic() - began) / 60)
+                self.progress(f"  {self.name}: {minutes} min{self._latest_count()}")
         with self.log.open(errors="replace") as text:
             text.seek(start)
             lines = [line.strip() for line in text]
-        if code:
+        if child.returncode:
             raise self._failure(lines)
         return [line for line in lines if line.startswith("using ")]
-
-    def _wait(self, process: subprocess.Popen[bytes]) -> int:
-        began = time.monotonic()
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(_REPORT_EVERY_SECONDS)
-            minutes = round((time.monotonic() - began) / 60)
-            self.progress(f"  {self.name}: {minutes} min{self._latest_count()}")
 
     def _latest_count(self) -> str:
         with self.log.open(errors="replace") as text:

@@ -90,9 +90,11 @@ def _run(arguments: list[str]) -> int:
             import traceback
 
             sys.stderr.write(traceback.format_exc())
-        from envforge.system.cache import blaming_the_disk
+        from envforge.system.disk import blaming_the_cache
+        from envforge.system.settings import Settings
 
-        error = blaming_the_disk(cause if isinstance(cause, EnvforgeError) else _unexpected(cause))
+        error = cause if isinstance(cause, EnvforgeError) else _unexpected(cause)
+        error = blaming_the_cache(error, Settings.load().cache_dir())
         shown = EnvforgeError(redact(error.message), *map(redact, error.hints))
         console.print_error(shown, as_json=_wants_json(arguments))
         return error.exit_code
@@ -115,7 +117,9 @@ def _for_typer(arguments: list[str]) -> list[str]:
 
 def _unexpected(cause: Exception) -> EnvforgeError:
     if isinstance(cause, OSError):
-        return OutsideError(str(cause), "Check permissions and free space, then try again.")
+        return OutsideError(
+            str(cause), "Check permissions and free space, then try again.", quoted=str(cause)
+        )
     return OutsideError(
         f"envforge failed unexpectedly: {type(cause).__name__}: {cause}",
         "Run again with --debug, and report the traceback.",

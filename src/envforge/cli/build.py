@@ -41,23 +41,25 @@ def build(
     from envforge.build.run import run_builds
     from envforge.errors import InputError
     from envforge.lock.conda_lock import read_lock
-    from envforge.model.lock import LOCK_FILENAME
+    from envforge.lock.location import find_lock
+    from envforge.system.settings import Settings
 
     if fetched and not fetched.is_dir():
         raise InputError(f"{fetched} is not a folder.", "Fill one with `envforge fetch`.")
-    lock_path = folder if folder.is_file() else folder / LOCK_FILENAME
+    settings, lock_path = Settings.load(), find_lock(folder)
     if slurm.slurm:
         from envforge.cli.slurm_build import build_in_jobs
 
-        build_in_jobs(lock_path, prefix, only or (), offline, fetched, slurm, as_json)
+        build_in_jobs(settings, lock_path, prefix, only or (), offline, fetched, slurm, as_json)
         return
     outcomes = run_builds(
+        settings,
         read_lock(lock_path),
         lock_path.parent,
         prefix,
         only=only or (),
         offline=offline,
-        sources_dir=fetched / "sources" if fetched else None,
+        fetched=fetched,
         progress=console.progress,
     )
     if as_json:

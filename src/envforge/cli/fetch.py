@@ -11,6 +11,7 @@ from envforge.cli import source_options as source
 
 if TYPE_CHECKING:
     from envforge.model.sources import Sources
+    from envforge.system.settings import Settings
 
 LockArgument = Annotated[
     Path | None,
@@ -41,16 +42,18 @@ def fetch(
     """
     from envforge.hardware.detection import detect_host
     from envforge.install import fetch as fetcher
-    from envforge.install.disk import format_size
     from envforge.install.location import open_lock
     from envforge.install.store import counted
+    from envforge.system.disk import format_size
+    from envforge.system.settings import Settings
 
+    settings = Settings.load()
     file = open_lock(location, detect_host().platform)
     for warning in file.warnings:
         console.warn(warning)
     folder = to.expanduser().absolute() if to else None
-    sources = build_tool_sources(index_url, extra_index_url, find_links, no_index)
-    done = fetcher.fetch(file.lock, folder, sources, console.progress)
+    sources = build_tool_sources(settings, index_url, extra_index_url, find_links, no_index)
+    done = fetcher.fetch(settings, file.lock, folder, sources, console.progress)
     for warning in done.warnings:
         console.warn(warning)
     if as_json:
@@ -71,6 +74,7 @@ def fetch(
 
 
 def build_tool_sources(
+    settings: "Settings",
     index_url: str | None,
     extra_index_urls: list[str] | None,
     find_links: list[str] | None,
@@ -78,7 +82,8 @@ def build_tool_sources(
     offline: bool = False,
 ) -> "Sources":
     from envforge.model.request import Request
-    from envforge.model.sources import Sources, combine
+    from envforge.model.sources import Sources
+    from envforge.sources.selection import combine
 
     flags = Sources(
         index_url=index_url,
@@ -87,4 +92,4 @@ def build_tool_sources(
         no_index=no_index,
         offline=offline,
     )
-    return combine(flags, Request())[0]
+    return combine(flags, Request(), settings)[0]

@@ -52,7 +52,9 @@ def install(
     from envforge.hardware.detection import detect_host
     from envforge.install import install as installer
     from envforge.install.location import open_lock
+    from envforge.system.settings import Settings
 
+    settings = Settings.load()
     warnings: list[str] = []
 
     def warn(message: str) -> None:
@@ -65,10 +67,12 @@ def install(
     options = installer.Options(
         build=not no_build,
         fetched=fetched.expanduser().absolute() if fetched else None,
-        sources=build_tool_sources(index_url, extra_index_url, find_links, no_index, offline),
+        sources=build_tool_sources(
+            settings, index_url, extra_index_url, find_links, no_index, offline
+        ),
     )
     try:
-        done = installer.install(file, prefix, options, console.progress, warn)
+        done = installer.install(settings, file, prefix, options, console.progress, warn)
     except KeyboardInterrupt:
         console.progress("Interrupted. Run the same command again to finish.")
         raise typer.Exit(_INTERRUPTED) from None

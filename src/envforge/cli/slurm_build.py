@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from envforge.build.run import fetch_source, select_builds
+from envforge.build.run import select_builds
+from envforge.build.sources import fetch_source
 from envforge.cli import console
 from envforge.cli.slurm_jobs import exit_for_failure, job_folder, modules, run_jobs, work_resources
 from envforge.cli.slurm_options import WorkFlags
@@ -12,9 +13,11 @@ from envforge.lock.conda_lock import read_lock
 from envforge.model.package import Package
 from envforge.slurm import tasks
 from envforge.slurm.outcome import Outcome, State
+from envforge.system.settings import Settings
 
 
 def build_in_jobs(
+    settings: Settings,
     lock_path: Path,
     prefix: Path,
     only: Sequence[str],
@@ -31,7 +34,7 @@ def build_in_jobs(
     partition = lock.target.partition if lock.target else None
     resources = work_resources(flags, tasks.BUILD_TIME, 0, partition)
     if not flags.dry_run:
-        _prepare_builds(sources, prefix, offline, fetched)
+        _prepare_builds(settings, sources, prefix, offline, fetched)
     arguments = [
         str(lock_path.absolute()),
         f"--prefix={prefix.absolute()}",
@@ -41,14 +44,18 @@ def build_in_jobs(
     ]
     names = [source.name for source in sources]
     jobs = tasks.build_jobs(names, arguments, resources, job_folder(flags, "build"), modules(flags))
-    outcomes = run_jobs(jobs, flags, as_json)
+    outcomes = run_jobs(settings, jobs, flags, as_json)
     if any(outcome.state is not State.COMPLETED for outcome in outcomes):
         exit_for_failure(outcomes, as_json)
     _print_builds(outcomes, "".join(map(tasks.read_report, jobs)), as_json)
 
 
 def _prepare_builds(
-    sources: Sequence[Package], prefix: Path, offline: bool, fetched: Path | None
+    settings: Settings,
+    sources: Sequence[Package],
+    prefix: Path,
+    offline: bool,
+    fetched: Path | None,
 ) -> None:
     """What is better found out, or done, before the wait in the queue."""
     if not (prefix / "bin" / "python").is_file():
@@ -58,7 +65,7 @@ def _prepare_builds(
         )
     for source in sources:  # compute nodes often have no network
         try:
-            fetch_source(source, fetched / "sources" if fetched else None, offline=offline)
+            fetch_source(settings, source, fetched, offline=offline)
         except OutsideError as error:
             console.warn(f"{error.message} Its job fails unless it finds a source or cached wheel.")
 

@@ -19,6 +19,7 @@ from envforge.slurm.batch import Batch
 from envforge.slurm.pools import Kind
 from envforge.slurm.script import write_scripts
 from envforge.slurm.survey import Action, Entry, plan_entries, read_cluster, save_entries
+from envforge.system.settings import Settings
 
 DEFAULT_WAIT_SECONDS = 600
 
@@ -32,12 +33,12 @@ _T = TypeVar("_T")
 
 
 def detect_cluster(flags: SurveyFlags, path: Path | None, as_json: bool) -> None:
-    path = path or DEFAULT_PATH
+    settings, path = Settings.load(), path or DEFAULT_PATH
     if not flags.probe and (stray := [f for f in flags.given() if f not in _SURVEY_FLAGS]):
         raise InputError(f"{stray[0]} is for the jobs of --probe.", "Add --probe, or drop it.")
-    kinds, without_gpus = read_cluster(flags.partition or ())
+    kinds, without_gpus = read_cluster(settings, flags.partition or ())
     entries = plan_entries(kinds, {}, path)  # a faulty file should cost no job
-    findings = _probe(kinds, flags) if flags.probe and kinds else probe.Findings()
+    findings = _probe(settings, kinds, flags) if flags.probe and kinds else probe.Findings()
     if findings.machines:
         entries = plan_entries(kinds, findings.machines, path)
 
@@ -65,7 +66,7 @@ def detect_cluster(flags: SurveyFlags, path: Path | None, as_json: bool) -> None
         raise typer.Exit(OutsideError.exit_code)
 
 
-def _probe(kinds: Sequence[Kind], flags: SurveyFlags) -> probe.Findings:
+def _probe(settings: Settings, kinds: Sequence[Kind], flags: SurveyFlags) -> probe.Findings:
     resources = job_resources(flags, probe.DEFAULT_TIME)
     jobs = probe.plan_probes(kinds, resources, job_folder(flags, "probe"), modules(flags))
     write_scripts(jobs.values())
@@ -73,7 +74,7 @@ def _probe(kinds: Sequence[Kind], flags: SurveyFlags) -> probe.Findings:
         for job in jobs.values():
             console.progress(f"Wrote {job.script}")
         return probe.Findings()
-    batch = Batch(console.progress, shows_logs=False)
+    batch = Batch(settings, console.progress, shows_logs=False)
     with leaving_jobs_on_interrupt(batch):
         return probe.run_probes(jobs, batch, flags.wait or DEFAULT_WAIT_SECONDS)
 

@@ -18,6 +18,7 @@ from envforge.slurm import client
 from envforge.slurm.batch import Batch, dependency_options
 from envforge.slurm.outcome import Outcome, State
 from envforge.slurm.script import Job, Resources, new_folder, write_scripts
+from envforge.system.settings import Settings
 
 INTERRUPTED = 130
 
@@ -73,12 +74,14 @@ def work_resources(flags: WorkFlags, time: str, gpus: int, partition: str | None
     )
 
 
-def run_jobs(jobs: Sequence[Job], flags: JobFlags, as_json: bool) -> list[Outcome]:
+def run_jobs(
+    settings: Settings, jobs: Sequence[Job], flags: JobFlags, as_json: bool
+) -> list[Outcome]:
     write_scripts(jobs)
     if flags.dry_run:
         _show_scripts(jobs, as_json)
         raise typer.Exit
-    batch = Batch(console.progress, in_order=True)
+    batch = Batch(settings, console.progress, in_order=True)
     with leaving_jobs_on_interrupt(batch):
         try:
             for job in jobs:

@@ -15,7 +15,7 @@ from envforge.slurm.outcome import State
 
 
 def verify_in_job(options: Options, flags: VerifyFlags, as_json: bool) -> None:
-    environment = find_environment(options.prefix, options.python)
+    environment = find_environment(options.settings, options.prefix, options.python)
     by_python = environment.python and not options.prefix
     arguments = [
         f"--python={environment.python}" if by_python else f"--prefix={environment.prefix}",
@@ -31,7 +31,7 @@ def verify_in_job(options: Options, flags: VerifyFlags, as_json: bool) -> None:
         ntasks_per_node=flags.tasks_per_node,
     )
     job = tasks.verify_job(arguments, resources, job_folder(flags, "verify"), modules(flags))
-    (outcome,) = run_jobs([job], flags, as_json)
+    (outcome,) = run_jobs(options.settings, [job], flags, as_json)
     report = tasks.read_report(job)
     document = tasks.find_document(report, "checks")
     is_verdict = outcome.state is State.COMPLETED or (

@@ -57,10 +57,12 @@ def verify(
       envforge verify -p ./env --slurm --target gpu-a100
     """
     from envforge.diagnose.verify import run
+    from envforge.system.settings import Settings
 
     if prefix and python:
         raise InputError("-p and --python both name an environment.", "Give one of them.")
     options = run.Options(
+        settings=Settings.load(),
         prefix=prefix,
         python=python,
         wants_gpu=device is Device.CUDA,

@@ -4,14 +4,16 @@ import os
 import platform
 import re
 import shutil
-import subprocess
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from envforge.data import load_facts
-from envforge.hardware.machine import NO_DRIVER, PLATFORMS, Machine, Problem, identify_device
+from envforge.hardware.drivers import driver_facts
+from envforge.hardware.machine import NO_DRIVER, Machine, Problem, identify_device
 from envforge.hardware.smi_text import read_smi
+from envforge.model.platform import PLATFORM_NAMES
 from envforge.model.release import Release
+from envforge.system import process
 
 TIMEOUT_SECONDS = 20.0  # waking eight GPUs without persistence mode takes several seconds
 WSL_LIBRARIES = Path("/usr/lib/wsl/lib")
@@ -27,19 +29,19 @@ _NO_ANSWER = Problem(
 def detect_host() -> Machine:
     """This machine's glibc and platform, where envforge can lock for them."""
     system, processor = platform.system(), platform.machine()
-    if system != "Linux" or processor not in PLATFORMS:
+    if system != "Linux" or processor not in PLATFORM_NAMES:
         return Machine(notes=(f"envforge does not lock for {system} on {processor}.",))
     library, version = platform.libc_ver()
     glibc = Release.parse(version) if library == "glibc" else None
-    return Machine(glibc=glibc, platform=PLATFORMS[processor])
+    return Machine(glibc=glibc, platform=PLATFORM_NAMES[processor])
 
 
-def detect_machine() -> Machine:
-    host, found = detect_host(), _detect_gpus()
+def detect_machine(variables: Mapping[str, str] = os.environ) -> Machine:  # TRANSITIONAL: default
+    host, found = detect_host(), _detect_gpus(variables)
     notes = [*found.notes, *host.notes]
     if found.devices and _is_wsl():
         notes.append("This is WSL: the driver is Windows's, so install none inside Linux.")
-    if found.devices and "CUDA_VISIBLE_DEVICES" in os.environ:
+    if found.devices and "CUDA_VISIBLE_DEVICES" in variables:
         notes.append("CUDA_VISIBLE_DEVICES is set; every GPU is listed regardless.")
     if found.problem == NO_DRIVER and _is_wsl():
         fix = "In WSL 2 the driver comes from Windows: install it there, not inside Linux."
@@ -53,7 +55,7 @@ def detect_machine() -> Machine:
     )
 
 
-def _detect_gpus() -> Machine:
+def _detect_gpus(variables: Mapping[str, str]) -> Machine:
     from envforge.hardware.nvml import query_nvml  # a named target need not load the binding
 
     from_nvml = query_nvml(TIMEOUT_SECONDS)
@@ -61,7 +63,7 @@ def _detect_gpus() -> Machine:
         return Machine(problem=_NO_ANSWER)
     if from_nvml.devices and all(device.gpu for device in from_nvml.devices):
         return from_nvml
-    fallback = _query_smi() or _read_jetson()
+    fallback = _query_smi(variables) or _read_jetson()
     if fallback is None:
         return from_nvml
     tells_more = _identified(fallback) > _identified(from_nvml)
@@ -79,16 +81,24 @@ def _is_wsl() -> bool:
     return "microsoft" in platform.release().lower()
 
 
-def _query_smi() -> Machine | None:
+def _query_smi(variables: Mapping[str, str]) -> Machine | None:
     program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=WSL_LIBRARIES)
     if program is None:
         return None
+
+    def run(*flags: str) -> process.Finished:
+        command = [program, *flags]
+        done = process.run(command, variables, seconds=TIMEOUT_SECONDS, stderr=process.STDOUT)
+        if done.timed_out:
+            raise TimeoutError
+        return done
+
     try:
-        table = _run(program)
-        query = _run(program, "--query-gpu=name,driver_version,compute_cap", "--format=csv")
-        if query.returncode != 0:  # R470 and earlier have no compute_cap
-            query = _run(program, "--query-gpu=name,driver_version", "--format=csv")
-    except subprocess.TimeoutExpired:
+        table = run()
+        query = run("--query-gpu=name,driver_version,compute_cap", "--format=csv")
+        if query.code:  # R470 and earlier have no compute_cap
+            query = run("--query-gpu=name,driver_version", "--format=csv")
+    except TimeoutError:
         return Machine(problem=_NO_ANSWER)
     except OSError as error:
         return Machine(problem=Problem(f"{program} cannot be run: {error.strerror}."))
@@ -96,21 +106,8 @@ def _query_smi() -> Machine | None:
     if found.devices or found.problem:
         return found
     said = table.stdout.strip().partition("\n")[0] or "no output"
-    cause = f"nvidia-smi listed no GPU (exit code {table.returncode}): {said}"
+    cause = f"nvidia-smi listed no GPU (exit code {table.code}): {said}"
     return replace(found, problem=Problem(cause, "Run nvidia-smi to see the driver's state."))
-
-
-def _run(*command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        timeout=TIMEOUT_SECONDS,
-        check=False,
-    )
 
 
 def _read_jetson() -> Machine | None:
@@ -120,5 +117,5 @@ def _read_jetson() -> Machine | None:
         model = BOARD_MODEL.read_text(errors="replace").strip("\0\n ")
     except OSError:
         return None
-    cuda = load_facts("drivers")["jetson_linux"].get(release[1]) if release else None
-    return Machine(devices=(identify_device(model),), cuda=Release.parse(cuda) if cuda else None)
+    cuda = driver_facts().jetson_linux.get(int(release[1])) if release else None
+    return Machine(devices=(identify_device(model),), cuda=cuda)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import quote
 
-from envforge.data import load_facts
 from envforge.install.modulefile import render_modulefile
 from envforge.install.prefix import UNFINISHED
-from envforge.install.switches import VARIABLE_NAME, Switch
+from envforge.install.switches import VARIABLE_NAME, Switch, activation_facts
 from envforge.system.cache import read_entry
 from envforge.system.files import replace_files
 
@@ -85,7 +84,7 @@ def write_activation(prefix: Path, switches: Sequence[Switch]) -> None:
 
 def _cuda_library_folders(prefix: Path) -> list[Path]:
     found = []
-    for pattern in load_facts("activation")["cuda_library_folders"]:
+    for pattern in activation_facts().cuda_library_folders:
         # conda's lib/python3.1 is a link to lib/python3.11.
         real = {path.resolve() for path in prefix.glob(pattern) if any(path.glob("*.so*"))}
         inside = (path for path in sorted(real) if path.is_relative_to(prefix.resolve()))

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import OutsideError
-from envforge.install.disk import require_space
 from envforge.sources.archive import conda_members, reporting_damage, wheel_members
+from envforge.system.disk import require_space
 
 _INFO_FILES = ("info/index.json", "info/paths.json", "info/files", "info/link.json")
 

@@ -1,25 +1,26 @@
 """Bringing a prefix's conda packages to those of a lock."""
 
 import json
-import os
 import posixpath
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envforge.engines import conda_install
 from envforge.errors import OutsideError
-from envforge.install import linker
 from envforge.install.archives import Listing, list_conda, unsafe
-from envforge.install.disk import writing_to
 from envforge.install.prefix import Journal, is_intact
-from envforge.install.programs import Done, bash, run_activated
 from envforge.install.store import Progress, Store, counted
 from envforge.matrix.installed import Installed, Prefix
 from envforge.model.lock import Lock
 from envforge.model.package import Package
+from envforge.system.activated import bash, run_activated
+from envforge.system.credentials import redact
+from envforge.system.disk import writing_to
 from envforge.system.files import replace_files
-from envforge.system.network import redact
+from envforge.system.process import Finished
+from envforge.system.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -69,18 +70,18 @@ def _is_same_file(wanted: Package, present: Package) -> bool:
 
 def list_packages(packages: Sequence[Package], store: Store, prefix: Path) -> list[Listing]:
     listings = [list_conda(store.get(package).path) for package in packages]
-    _refuse_links_out(listings, prefix)
+    _refuse_links_out(listings, prefix, conda_install.unpacked_dir(store.settings))
     return listings
 
 
-def _refuse_links_out(listings: Sequence[Listing], prefix: Path) -> None:
+def _refuse_links_out(listings: Sequence[Listing], prefix: Path, scratch: Path) -> None:
     """One package's link may lead out of the prefix, and another's files lie behind it."""
     folders = {folder: listing for listing in listings for folder in _folders(listing)}
     for listing in listings:
         if suspects := folders.keys() & listing.paths:
-            linker.unpacked_dir().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=linker.unpacked_dir()) as name:
-                linker.unpack(listing.archive, Path(name))
+            scratch.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=scratch) as name:
+                conda_install.unpack(listing.archive, Path(name))
                 if outside := _leading_out(Path(name), suspects):
                     raise unsafe(listing.archive, outside)
     if prefix.is_dir() and (outside := _leading_out(prefix, set(folders))):
@@ -104,22 +105,23 @@ def _leading_out(root: Path, paths: set[str]) -> str | None:
 def apply_conda(
     plan: CondaPlan, journal: Journal, store: Store, progress: Progress, warn: Progress
 ) -> None:
-    prefix = journal.path
+    prefix, settings = journal.path, store.settings
     listings = list_packages(plan.link, store, prefix)
     journal.unsettled = sorted({package.name for package in (*plan.link, *plan.unlink)})
     journal.writing = [path for listing in listings for path in listing.paths]
     journal.save()
     for package in plan.unlink:
-        done = _run_script(prefix, package, "pre-unlink", progress)
+        done = _run_script(settings, prefix, package, "pre-unlink", progress)
         if done and done.code:
             warn(f"The pre-unlink script of {package} failed:{done.tail}")
     if plan.link:
         progress(f"Linking {counted(len(plan.link), 'conda package')}")
     archives = {package.name: store.get(package).path for package in plan.link}
-    linker.link(prefix, [_record_path(prefix, p) for p in plan.keep], archives, progress)
+    kept = [_record_path(prefix, package) for package in plan.keep]
+    order = conda_install.link(settings, prefix, kept, archives, progress)
     _record_origins(prefix, plan.link)
-    for package in _dependencies_first(plan.link):
-        done = _run_script(prefix, package, "post-link", progress)
+    for package in sorted(plan.link, key=lambda package: order.index(package.name)):
+        done = _run_script(settings, prefix, package, "post-link", progress)
         if done and done.code:
             raise OutsideError(
                 f"The post-link script of {package} exited with status {done.code}:{done.tail}",
@@ -148,21 +150,9 @@ def _record_origins(prefix: Path, packages: Sequence[Package]) -> None:
         (prefix / "conda-meta" / "history").touch()  # how conda knows an environment
 
 
-def _dependencies_first(packages: Sequence[Package]) -> Iterator[Package]:
-    """Where packages need each other, as python and pip do, any order has to serve."""
-    waiting = {package.name: package for package in packages}
-
-    def visit(name: str) -> Iterator[Package]:
-        if package := waiting.pop(name, None):
-            for needed in package.depends:
-                yield from visit(needed.partition(" ")[0])
-            yield package
-
-    for package in packages:
-        yield from visit(package.name)
-
-
-def _run_script(prefix: Path, package: Package, action: str, progress: Progress) -> Done | None:
+def _run_script(
+    settings: Settings, prefix: Path, package: Package, action: str, progress: Progress
+) -> Finished | None:
     """Run here because rattler's installer drops a script's output and ignores its failure."""
     script = prefix / "bin" / f".{package.name}-{action}.sh"
     if not script.is_file():
@@ -175,7 +165,7 @@ def _run_script(prefix: Path, package: Package, action: str, progress: Progress)
         "PKG_VERSION": package.version,
         "PKG_BUILDNUM": str(record.get("build_number", 0)),
     }
-    done = run_activated(prefix, [bash(), script], {**os.environ, **variables})
+    done = run_activated(prefix, [bash(), script], settings.child_environment() | variables)
     if (messages := prefix / ".messages.txt").is_file():
         for line in filter(str.strip, messages.read_text(errors="replace").splitlines()):
             progress(f"  {line}")

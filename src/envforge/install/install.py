@@ -4,15 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envforge.build.run import BuildOutcome
+from envforge.build.run import BuildOutcome, run_builds
+from envforge.engines.conda_install import unpacked_dir
 from envforge.errors import EnvforgeError, InputError, OutsideError
 from envforge.hardware.detection import detect_host
 from envforge.install import builds
 from envforge.install.activation import SCRIPT, modulefile_path, write_activation
 from envforge.install.archives import list_wheel
 from envforge.install.conda_half import apply_conda, list_packages, plan_conda, python_abi
-from envforge.install.disk import device_of, require_space, writing_to
-from envforge.install.linker import unpacked_dir
 from envforge.install.location import LockFile, check_machine, open_lock
 from envforge.install.pip_half import (
     apply_pip,
@@ -38,7 +37,9 @@ from envforge.matrix.installed import Prefix, read_prefix
 from envforge.model.lock import LOCK_FILENAME, SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package
 from envforge.model.sources import Sources
+from envforge.system.disk import device_of, require_space, writing_to
 from envforge.system.files import replace_files
+from envforge.system.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,12 @@ class Installation:
 
 
 def install(
-    file: LockFile, given_prefix: Path, options: Options, progress: Progress, warn: Progress
+    settings: Settings,
+    file: LockFile,
+    given_prefix: Path,
+    options: Options,
+    progress: Progress,
+    warn: Progress,
 ) -> Installation:
     check_machine(file, detect_host())
     switches = switches_for(file.lock)
@@ -71,14 +77,14 @@ def install(
             f"{file.path} has pip packages but no python.", "Add python to the spec and resolve."
         )
     prefix = choose_prefix(given_prefix)
-    run = _Run(prefix, options, progress, warn)
+    run = _Run(settings, prefix, options, progress, warn)
     if not is_ours(prefix):
         run.prepare(file, None, Journal(str(prefix)))  # so that a failure leaves no folder
     with claim(prefix, progress) as journal:
         found = read_prefix(prefix)
         run.prepare(file, found, journal)
         run.change_or_restore(file, found, journal)
-        outcomes = run.build(file)
+        outcomes = run.build(file) if options.build else []
     lock = file.lock
     return Installation(
         prefix=prefix,
@@ -94,7 +100,10 @@ def install(
 
 
 class _Run:
-    def __init__(self, prefix: Path, options: Options, progress: Progress, warn: Progress) -> None:
+    def __init__(
+        self, settings: Settings, prefix: Path, options: Options, progress: Progress, warn: Progress
+    ) -> None:
+        self._settings = settings
         self._prefix = prefix
         self._options = options
         self._offline = options.sources.offline
@@ -102,7 +111,9 @@ class _Run:
         self._warn = warn
         self._kept = prefix / OWN_FOLDER
         self._prepared: list[Package] | None = None
-        self.store = reading_store(options.fetched, offline=self._offline, progress=progress)
+        self.store = reading_store(
+            settings, options.fetched, offline=self._offline, progress=progress
+        )
         self.installed: list[Package] = []
         self.removed: set[str] = set()
 
@@ -126,12 +137,12 @@ class _Run:
             self.store.fill(tools or ())
         if self._options.build:
             builds.ensure_sources(
-                lock, self._options.fetched, self._progress, offline=self._offline
+                self._settings, lock, self._options.fetched, self._progress, offline=self._offline
             )
         self._require_space(conda, [package for package in pip if package.is_wheel])
 
     def _require_space(self, conda: Sequence[Package], wheels: Sequence[Package]) -> None:
-        cache = unpacked_dir()
+        cache = unpacked_dir(self._settings)
         listings = list_packages(conda, self.store, self._prefix)
         to_unpack = sum(
             listing.size
@@ -167,7 +178,7 @@ class _Run:
         try:
             self._change(earlier.lock, read_prefix(self._prefix), journal)
             if names := [p.name for p in earlier.lock.source_builds if p.name in built]:
-                builds.build_all(earlier, self._prefix, self._options.fetched, progress, names)
+                self.build(earlier, names)
         except (EnvforgeError, OSError) as error:
             self._warn(f"{self._prefix} may be unusable until an install succeeds: {error}")
         else:
@@ -220,7 +231,15 @@ class _Run:
         for dropped in set(folder.glob("*.sh")) - scripts.keys():
             dropped.unlink()
 
-    def build(self, file: LockFile) -> list[BuildOutcome]:
-        if not self._options.build:
-            return []
-        return builds.build_all(file, self._prefix, self._options.fetched, self._progress)
+    def build(self, file: LockFile, only: Sequence[str] = ()) -> list[BuildOutcome]:
+        """Offline, because `prepare` has done the downloading."""
+        return run_builds(
+            self._settings,
+            file.lock,
+            file.path.parent,
+            self._prefix,
+            only=only,
+            offline=True,
+            fetched=self._options.fetched,
+            progress=self._progress,
+        )

@@ -1,17 +1,15 @@
 """Finding the lock that a command was pointed at, and whether this machine can take it."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from envforge.errors import InputError, Refusal
+from envforge.errors import Refusal
 from envforge.hardware.machine import Machine
 from envforge.lock.conda_lock import parse_lock
-from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME, Lock
+from envforge.lock.location import find_lock
+from envforge.model.lock import Lock
 from envforge.system.files import read_text
 from envforge.system.yamlfile import load_plain
-
-DEFAULT_FOLDER = Path("locks")
 
 
 @dataclass(frozen=True)
@@ -43,26 +41,6 @@ def open_lock(location: Path | None, preferred_platform: str | None = None) -> L
     elif isinstance(platforms, list) and len(platforms) == 1:
         platform = platforms[0]
     return LockFile(path, text, parse_lock(document, path, platform))
-
-
-def find_lock(location: Path | None) -> Path:
-    location = (location or DEFAULT_FOLDER).expanduser()
-    if location.is_file() and location.name == ENVIRONMENT_FILENAME:
-        raise InputError(
-            f"{location} is not a lock.",
-            f"Give the folder that holds {LOCK_FILENAME}; `envforge resolve` writes one.",
-        )
-    if location.is_file():
-        return location
-    if (location / LOCK_FILENAME).is_file():
-        return location / LOCK_FILENAME
-    if choices := sorted(location.glob(f"*/{LOCK_FILENAME}")):
-        folders = ", ".join(shlex.quote(str(choice.parent)) for choice in choices)
-        raise InputError(f"{location} holds a lock for each target.", f"Name one: {folders}.")
-    fault = f"has no {LOCK_FILENAME}" if location.exists() else "does not exist"
-    raise InputError(
-        f"{location} {fault}.", "Write a lock with `envforge resolve`, or name its folder."
-    )
 
 
 def check_machine(file: LockFile, host: Machine) -> None:

@@ -1,32 +1,23 @@
 """Bringing a prefix's pip packages to those of a lock. uv installs them and solves nothing."""
 
 import shutil
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from uv import find_uv_bin
 
-from envforge.engines.uv import uv_environment
+from envforge.engines.uv_install import UvFailed, UvInstaller
 from envforge.errors import InputError, OutsideError
 from envforge.install.archives import list_wheel
-from envforge.install.disk import DISK_HINTS
-from envforge.install.pip_sources import (
-    fetched_build_tools,
-    project_folder,
-    source_identity,
-    uv_options,
-)
+from envforge.install.pip_sources import fetched_build_tools, project_folder, source_identity
 from envforge.install.prefix import Journal, is_intact, remove_files, scratch_folder
-from envforge.install.programs import Done, run_activated
-from envforge.install.store import Progress, Store, StoredFile, counted, is_folder
+from envforge.install.store import Progress, Store, counted, is_folder
 from envforge.matrix.installed import Installed, Prefix
 from envforge.model.lock import Lock
 from envforge.model.package import Package, normalize, version_key
 from envforge.model.sources import Sources
-
-_NOWHERE = Sources(offline=True)
+from envforge.system.disk import DISK_HINTS
+from envforge.system.store import StoredFile
 
 
 def pip_installed(found: Prefix | None) -> dict[str, Installed]:
@@ -114,75 +105,48 @@ def apply_pip(
         journal.writing = [path for file in files for path in list_wheel(file.path).paths]
         journal.save()
         with scratch_folder(journal.path) as scratch:
+            uv = UvInstaller(store.settings, scratch, sources)
             if files:
                 progress(f"Installing {counted(len(files), 'wheel')}")
-                _install_wheels(files, journal.path, scratch)
+                _install_wheels(uv, files, journal.path)
             else:
                 progress(f"Building {step[0]}")
-                _install_source(step[0], lock, journal.path, store, sources, scratch)
+                _install_source(uv, step[0], lock, journal.path, store)
         journal.pip.update((package.name, source_identity(package, lock)) for package in step)
         journal.writing = []
         journal.save()
 
 
-def _install_wheels(files: Sequence[StoredFile], prefix: Path, scratch: Path) -> None:
-    """By name and hash, so that `pip freeze` shows versions and not paths in the cache."""
-    lines = []
+def _install_wheels(uv: UvInstaller, files: Sequence[StoredFile], prefix: Path) -> None:
+    pins = []
     for file in files:
         try:
             name, version, *_ = parse_wheel_filename(file.path.name)
         except InvalidWheelFilename as error:
             raise InputError(f"{error}.", "Write the lock with `envforge resolve`.") from error
-        lines.append(f"{name}=={version} --hash=sha256:{file.sha256}\n")
-    (scratch / "wheels.txt").write_text("".join(lines), encoding="utf-8")
-    options = uv_options(_NOWHERE, scratch, _link_folder(files, scratch))
-    done = _uv_install(prefix, scratch, *options, "--require-hashes", "-r", "wheels.txt")
-    if done.code:
-        raise OutsideError(f"uv could not install the wheels:{done.tail}", *DISK_HINTS)
+        pins.append(f"{name}=={version} --hash=sha256:{file.sha256}")
+    try:
+        uv.install_wheels(prefix, pins, [file.path for file in files])
+    except UvFailed as error:
+        raise OutsideError(f"uv could not install the wheels:{error.tail}", *DISK_HINTS) from error
 
 
 def _install_source(
-    package: Package, lock: Lock, prefix: Path, store: Store, sources: Sources, scratch: Path
+    uv: UvInstaller, package: Package, lock: Lock, prefix: Path, store: Store
 ) -> None:
-    tools = fetched_build_tools(package, lock, store)
-    store.fill(tools or ())
-    folder = _link_folder([store.get(tool) for tool in tools or ()], scratch)
-    options = uv_options(sources, scratch, folder)
-    project = project_folder(package, store, scratch)
-    if is_folder(package):
-        editable = ["--editable"] * (package.name in lock.editable)
-        done = _uv_install(prefix, scratch, *options, *editable, project.as_uri())
-    else:
-        built = scratch / "built"
-        done = _uv(prefix, scratch, "build", *options, "--wheel", f"--out-dir={built}", project)
-        if not done.code:
-            (wheel,) = built.glob("*.whl")
-            list_wheel(wheel)
-            options = uv_options(_NOWHERE, scratch, built)
-            done = _uv_install(prefix, scratch, *options, "--prerelease=allow", package.name)
-    if done.code:
+    tools = [store.get(tool).path for tool in fetched_build_tools(package, lock, store) or ()]
+    project = project_folder(package, store, uv.scratch)
+    try:
+        if is_folder(package):
+            uv.install_folder(prefix, project, tools, editable=package.name in lock.editable)
+        else:
+            wheel = uv.build_wheel(prefix, project, tools)
+            list_wheel(wheel)  # refuses one that would write outside the prefix
+            uv.install_built(prefix, package.name, wheel)
+    except UvFailed as error:
         raise OutsideError(
-            f"{package} could not be built:{done.tail}",
+            f"{package} could not be built:{error.tail}",
             "It is built with the environment activated: add the compiler or library that it "
             "lacks to the spec's conda packages.",
             f"If its build imports torch, resolve with --build {package.name}.",
-        )
-
-
-def _link_folder(files: Sequence[StoredFile], scratch: Path) -> Path:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    for name, path in {file.path.name: file.path for file in files}.items():
-        (folder / name).symlink_to(path)
-    return folder
-
-
-def _uv_install(prefix: Path, scratch: Path, *arguments: str) -> Done:
-    fixed = ("--no-deps", "--reinstall", "--link-mode=hardlink")
-    return _uv(prefix, scratch, "pip", "install", *fixed, *arguments)
-
-
-def _uv(prefix: Path, scratch: Path, *arguments: str | Path) -> Done:
-    # A cache of its own each time: uv trusts what it once unpacked, damaged or not.
-    places = (f"--cache-dir={scratch / 'uv'}", f"--directory={scratch}")
-    python = f"--python={prefix / 'bin' / 'python'}"
-    return run_activated(prefix, [find_uv_bin(), *arguments, *places, python], uv_environment())
+        ) from error

@@ -1,8 +1,6 @@
 """pip packages that come as source: their project folders, and the tools that build them."""
 
-import hashlib
 import json
-import sys
 import tempfile
 import tomllib
 from collections.abc import Sequence
@@ -10,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from uv import find_uv_bin
-
-from envforge.engines.deadend import DeadEnd
-from envforge.engines.uv import PipTask, compile_requirements, uv_environment
+from envforge.engines.failures import Unsolvable
+from envforge.engines.uv import PipTask, Uv
+from envforge.engines.uv_install import UvFailed, UvInstaller
 from envforge.errors import InputError, OutsideError
-from envforge.install import programs
 from envforge.install.archives import escapes, unpack_source
 from envforge.install.conda_half import python_abi
 from envforge.install.store import Progress, Store, is_folder
@@ -26,7 +22,9 @@ from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
 from envforge.system.cache import read_entry, write_entry
-from envforge.system.network import local_path, redact
+from envforge.system.credentials import redact
+from envforge.system.network import local_path
+from envforge.system.store import file_digest
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _OLDEST_GLIBC = Release(2, 17)
@@ -61,7 +59,7 @@ def source_identity(package: Package, lock: Lock) -> str:
     parts += [python_abi(lock.packages), lock.platform, str(package.name in lock.editable)]
     if is_folder(package) and (folder := local_path(package.url)):
         files = filter(Path.is_file, (folder / name for name in _PROJECT_FILES))
-        parts += [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        parts += map(file_digest, files)
     return digest_of(parts)
 
 
@@ -100,20 +98,24 @@ def fetch_build_tools(
 ) -> None:
     """A lock does not list what builds its sdists, so that is resolved here, for its target."""
     tools: dict[str, Package] = {}
-    waiting = [package]
+    waiting, solver = [package], Uv(sources, store.settings)
     store.root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".scratch-", dir=store.root) as name:
+        uv = UvInstaller(store.settings, Path(name), sources)
         while waiting:
             source = waiting.pop()
-            folder = project_folder(source, store, Path(name))
+            folder = project_folder(source, store, uv.scratch)
             system = _build_system(source, folder)
             hook = "editable" if source.name in lock.editable else "wheel"
             try:
-                more = _ask_backend(system, hook, folder, sources, Path(name))
-            except OutsideError as error:
+                more = _ask_backend(uv, system, hook, folder)
+            except UvFailed as error:
                 more = []
-                warn(f"Building {source} offline may lack a tool: {error.message}")
-            for tool in _resolve(source, [*system.requires, *more], lock, sources):
+                warn(
+                    f"Building {source} offline may lack a tool: its build backend could not say "
+                    f"what it needs:{error.tail}"
+                )
+            for tool in _resolve(source, [*system.requires, *more], lock, solver):
                 if tool.url not in tools and not tool.is_wheel:
                     waiting.append(tool)
                 tools[tool.url] = tool
@@ -143,25 +145,16 @@ def _build_system(package: Package, folder: Path) -> _BuildSystem:
     )
 
 
-def _ask_backend(
-    system: _BuildSystem, hook: str, folder: Path, sources: Sources, scratch: Path
-) -> list[str]:
+def _ask_backend(uv: UvInstaller, system: _BuildSystem, hook: str, folder: Path) -> list[str]:
     """What a backend adds at run time, such as cmake. Our Python stands in for the lock's."""
-    answer, listed = scratch / "answer.json", scratch / "requires.txt"
-    listed.write_text("\n".join(system.requires), encoding="utf-8")
-    command: list[str | Path] = [find_uv_bin(), "run", "--no-project", "--isolated", "--quiet"]
-    command += [*uv_options(sources, scratch), f"--python={sys.executable}"]
-    command += [f"--with-requirements={listed}", "python", "-I", "-c", _ASK_BACKEND]
-    command += [system.backend, f"get_requires_for_build_{hook}", answer]
-    command += [folder / path for path in system.backend_path]
-    done = programs.run(command, uv_environment(), folder)
-    if done.code:
-        raise OutsideError(f"its build backend could not say what it needs:{done.tail}")
+    answer, paths = uv.scratch / "answer.json", [folder / path for path in system.backend_path]
+    arguments = ["-c", _ASK_BACKEND, system.backend, f"get_requires_for_build_{hook}"]
+    uv.run_python([*arguments, answer, *paths], system.requires, folder)
     return list(json.loads(answer.read_bytes()))
 
 
 def _resolve(
-    package: Package, requirements: Sequence[str], lock: Lock, sources: Sources
+    package: Package, requirements: Sequence[str], lock: Lock, solver: Uv
 ) -> list[Package]:
     if not requirements:
         return []
@@ -170,25 +163,9 @@ def _resolve(
     )
     task = PipTask(python=python_abi(lock.packages).rstrip("t"), requirements=requirements)
     try:
-        return compile_requirements(task, sources, target).packages
-    except DeadEnd as dead_end:
+        return solver.compile(task, target).packages
+    except Unsolvable as failure:
         raise OutsideError(
-            f"Cannot find the tools that build {package}: {' '.join(dead_end.detail.split())}",
+            f"Cannot find the tools that build {package}: {' '.join(failure.detail.split())}",
             "Name the index that has them with --index-url or --find-links.",
-        ) from dead_end
-
-
-def uv_options(sources: Sources, scratch: Path, *local_folders: Path) -> list[str]:
-    """Indexes go in a file, because a password would show in the process list."""
-    settings: dict[str, object] = {"find-links": [folder.as_uri() for folder in local_folders]}
-    if not sources.offline:
-        settings["find-links"] = [*(f.as_uri() for f in local_folders), *sources.find_links]
-        index_url, settings["extra-index-url"] = sources.index_urls()
-        settings |= {"index-url": index_url} if index_url else {}
-    settings["no-index"] = sources.no_index or sources.offline
-    path = scratch / "uv.toml"
-    path.touch(mode=0o600)
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
-    path.write_text("\n".join(lines), encoding="utf-8")
-    options = [f"--config-file={path}", "--index-strategy=unsafe-best-match", "--no-sources"]
-    return [*options, "--system-certs", "--no-python-downloads", *["--offline"] * sources.offline]
+        ) from failure

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from envforge.errors import InputError
-from envforge.install.disk import exclusive, writing_to
 from envforge.matrix.installed import Prefix
 from envforge.system.cache import read_entry, write_entry
+from envforge.system.disk import exclusive, writing_to
 
 OWN_FOLDER = Path("conda-meta", "envforge")
 UNFINISHED = OWN_FOLDER / "unfinished"

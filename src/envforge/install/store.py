@@ -1,24 +1,26 @@
-"""Downloaded files, kept by hash in the cache or in a folder that can be carried elsewhere."""
+"""Bringing a lock's files into the store: several at once, and only if they fit on the disk."""
 
-import hashlib
 import re
 import shutil
+import tarfile
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urldefrag
 
 from envforge.errors import InputError, OutsideError
-from envforge.install import git
-from envforge.install.disk import exclusive, format_size, require_space, writing_to
-from envforge.install.transfer import download_to, remote_size
 from envforge.model.lock import digest_of
 from envforge.model.package import Package
 from envforge.system import network
-from envforge.system.cache import cache_dir, read_entry, write_entry
+from envforge.system.credentials import redact
+from envforge.system.disk import exclusive, format_size, require_space, writing_to
+from envforge.system.git import Git
+from envforge.system.settings import Settings
+from envforge.system.store import Digest, Slot, StoredFile, file_digest
 
 Progress = Callable[[str], None]
 FETCH_HINT = "Run `envforge fetch` where there is a network; pass its --to folder as --from."
@@ -29,12 +31,6 @@ _NAMED_IN_ERRORS = 5
 _DIGEST_LENGTHS = {"sha256": 64, "md5": 32}
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class StoredFile:
-    path: Path
-    sha256: str
 
 
 def is_folder(package: Package) -> bool:
@@ -51,6 +47,7 @@ class Store:
 
     def __init__(
         self,
+        settings: Settings,
         root: Path,
         others: Sequence[Path] = (),
         *,
@@ -58,10 +55,10 @@ class Store:
         self_contained: bool = False,
         progress: Progress,
     ) -> None:
+        self.settings = settings
         self.root = root
         self.roots = (root, *others)
         self.offline = offline
-        self.downloaded_files = 0
         self.downloaded_bytes = 0
         self._self_contained = self_contained
         self._progress = progress
@@ -85,14 +82,14 @@ class Store:
         found = self._in_parallel(self._find, wanted, "Checking files")
         copies = {p: file for p, file in zip(wanted, found, strict=True) if file}
         for package, file in copies.items():
-            if not self._self_contained or file.path == self.root / _place(package):
+            if not self._self_contained or file.path == _slot(self.root, package).path:
                 self._ready[package] = file
         missing = [package for package in wanted if package not in self._ready]
         if not missing:
             return
         origins = {p: copies[p].path.as_uri() if p in copies else p.url for p in missing}
         self._refuse_if_offline([p for p in missing if not _is_local(origins[p])])
-        sizes = self._in_parallel(lambda p: _size(origins[p]), missing, "Asking for sizes")
+        sizes = self._in_parallel(lambda p: self._size(origins[p]), missing, "Asking for sizes")
         require_space({self.root: sum(sizes) - sum(map(self._begun, missing))})
         self._progress(f"Fetching {counted(len(missing), 'file')}, {format_size(sum(sizes))}")
         # The largest first, so that no long download runs alone at the end.
@@ -132,48 +129,56 @@ class Store:
             )
 
     def _find(self, package: Package) -> StoredFile | None:
-        place = _place(package)
+        slots = [_slot(root, package) for root in self.roots]
         original = network.local_path(package.url)
-        if not _locked_digest(package) and original and original.is_file():
+        if not slots[0].digest and original and original.is_file():
             # Nothing says which content was locked, so the file as it is now wins over a copy.
-            return StoredFile(original.absolute(), _digest(original, "sha256"))
-        return next(filter(None, (_verified(package, root / place) for root in self.roots)), None)
+            return StoredFile(original.absolute(), file_digest(original))
+        return next(filter(None, map(Slot.verified, slots)), None)
+
+    def _size(self, url: str) -> int:
+        if _is_repository(url):
+            return 0
+        path = network.local_path(url)
+        if path and not path.is_file():
+            raise network.Unavailable(
+                f"{path}, which the lock names, is not on this machine.",
+                "Put it there, or resolve again. `envforge fetch --to FOLDER` carries files, but "
+                "not project folders.",
+            )
+        return path.stat().st_size if path else self.settings.http.size(urldefrag(url).url)
 
     def _begun(self, package: Package) -> int:
         try:
-            return _partial(self.root / _place(package)).stat().st_size
+            return _slot(self.root, package).partial.stat().st_size
         except OSError:
             return 0
 
     def _add(self, package: Package, origin: str) -> StoredFile:
-        path = self.root / _place(package)
-        partial = _partial(path)
-        with exclusive(path.parent / ".lock"), writing_to(self.root):
-            if not _is_local(origin) and (added_meanwhile := _verified(package, path)):
-                return added_meanwhile
-            if not _locked_digest(package):
-                partial.unlink(missing_ok=True)  # nothing would show that its halves differ
-            # Twice, because what an earlier run left, or a proxy sent, may be what is wrong.
-            for _ in range(2):
-                self._obtain(origin, partial)
-                if not _locked_digest(package):
-                    write_entry(_receipt(path), _digest(partial, "sha256"))
-                if file := _verified(package, partial):
-                    partial.replace(path)
-                    return StoredFile(path, file.sha256)
-                error = _wrong_hash(package, partial)
-                partial.unlink()
-            raise error
+        slot = _slot(self.root, package)
+        with exclusive(slot.path.parent / ".lock"), writing_to(self.root):
+            added_meanwhile = not _is_local(origin) and slot.verified()
+            return added_meanwhile or slot.fill(package.url, partial(self._obtain, origin))
 
-    def _obtain(self, origin: str, partial: Path) -> None:
-        if git.is_repository(origin):
-            git.archive_commit(origin, partial)
+    def _obtain(self, origin: str, path: Path) -> None:
+        if _is_repository(origin):
+            self._archive_commit(origin, path)
         elif source := network.local_path(origin):
-            shutil.copyfile(source, partial)
+            shutil.copyfile(source, path)
         else:
-            download_to(urldefrag(origin).url, partial, self._count)
-            with self._counting:
-                self.downloaded_files += 1
+            self.settings.http.download_to(urldefrag(origin).url, path, self._count)
+
+    def _archive_commit(self, url: str, archive: Path) -> None:
+        """The history goes in too, because many projects take their version from its tags."""
+        remote, _, commit = url.partition("#")[0].removeprefix("git+").rpartition("@")
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
+            raise InputError(
+                f"{redact(url)} does not name a commit.", "Write the lock with `envforge resolve`."
+            )
+        with tempfile.TemporaryDirectory(prefix=".checkout-", dir=archive.parent) as folder:
+            Git(self.settings, Path(folder), remote).check_out(commit, history=True)
+            with tarfile.open(archive, "w") as tar:
+                tar.add(folder, "checkout")
 
     def _count(self, size: int) -> None:
         if self._stopping.is_set():
@@ -182,11 +187,14 @@ class Store:
             self.downloaded_bytes += size
 
 
-def reading_store(folder: Path | None, *, offline: bool, progress: Progress) -> Store:
+def reading_store(
+    settings: Settings, folder: Path | None, *, offline: bool, progress: Progress
+) -> Store:
     """The cache, and a folder that `fetch --to` filled, which is only read."""
     if folder and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Give --from what `fetch --to` filled.")
-    return Store(cache_dir(), [folder] if folder else [], offline=offline, progress=progress)
+    others = [folder] if folder else []
+    return Store(settings, settings.cache_dir(), others, offline=offline, progress=progress)
 
 
 def counted(number: int, noun: str) -> str:
@@ -197,29 +205,16 @@ def _is_local(url: str) -> bool:
     return network.local_path(url.removeprefix("git+")) is not None
 
 
-def _size(url: str) -> int:
-    if git.is_repository(url):
-        return 0
-    path = network.local_path(url)
-    if path and not path.is_file():
-        raise network.Unavailable(
-            f"{path}, which the lock names, is not on this machine.",
-            "Put it there, or resolve again. `envforge fetch --to FOLDER` carries files, but not "
-            "project folders.",
-        )
-    return path.stat().st_size if path else remote_size(urldefrag(url).url)
+def _is_repository(url: str) -> bool:
+    return url.startswith("git+")
 
 
-def _locked_digest(package: Package) -> tuple[str, str] | None:
-    if package.sha256:
-        return "sha256", package.sha256.lower()
-    return ("md5", package.md5.lower()) if package.md5 else None
-
-
-def _place(package: Package) -> Path:
+def _slot(root: Path, package: Package) -> Slot:
     """Checked, because a lock's text becomes a path here."""
-    algorithm, key = _locked_digest(package) or ("sha256", digest_of(network.redact(package.url)))
-    name = "checkout.tar" if git.is_repository(package.url) else package.filename
+    locked = package.sha256 or package.md5
+    digest = Digest("sha256" if package.sha256 else "md5", locked.lower()) if locked else None
+    algorithm, key = digest or ("sha256", digest_of(redact(package.url)))
+    name = "checkout.tar" if _is_repository(package.url) else package.filename
     is_digest = re.fullmatch(f"[0-9a-f]{{{_DIGEST_LENGTHS[algorithm]}}}", key)
     if not is_digest or not re.fullmatch(r"[^./\0][^/\0]*", name):
         raise InputError(
@@ -227,39 +222,4 @@ def _place(package: Package) -> Path:
             f"{'address' if is_digest else 'hash'}.",
             "Restore the lock from version control, or write it again with `envforge resolve`.",
         )
-    return Path("files", key, name)
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(".partial")
-
-
-def _receipt(path: Path) -> Path:
-    """For a file that the lock has no hash of: its hash when it arrived."""
-    return path.with_name(".sha256")
-
-
-def _digest(path: Path, algorithm: str) -> str:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    return digest.hexdigest()
-
-
-def _verified(package: Package, path: Path) -> StoredFile | None:
-    algorithm, expected = _locked_digest(package) or ("sha256", read_entry(_receipt(path)))
-    try:
-        if _digest(path, algorithm) != expected:
-            return None
-        return StoredFile(path, expected if algorithm == "sha256" else _digest(path, "sha256"))
-    except OSError:
-        return None
-
-
-def _wrong_hash(package: Package, path: Path) -> OutsideError:
-    algorithm, expected = _locked_digest(package) or ("sha256", "unknown")
-    return OutsideError(
-        f"{network.redact(package.url)} is not the file that was locked: its {algorithm} is "
-        f"{_digest(path, algorithm)}, not {expected}.",
-        "A proxy or mirror may be damaging it; try again, or from another network.",
-        "If its publisher replaced the file and you trust the new one, resolve again.",
-    )
+    return Slot(root / "files" / key / name, digest)

@@ -3,16 +3,57 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.errors import InputError
 from envforge.model.lock import Lock
 from envforge.model.package import version_key
 from envforge.model.profile import profile_of
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Rule(Facts, frozen=True):
+    package: str
+    name: str
+    value: str
+    reason: str
+    versions: str = ""
+    beside: str | None = None
+    gpu_only: bool = False
+
+
+class ActivationFacts(Facts, frozen=True):
+    cuda_library_folders: tuple[str, ...]
+    rules: tuple[Rule, ...]
+
+
+class GromacsRelease(Facts, frozen=True):
+    since: int
+    switch_on: tuple[str, ...]
+    library_mpi: bool  # whether it works with a real MPI, and not only with thread-MPI
+    switch_off: str | None = None
+
+
+class DirectCommFacts(Facts, frozen=True):
+    force_aware_mpi: str
+    releases: tuple[GromacsRelease, ...]
+
+    def of_year(self, year: int) -> GromacsRelease | None:
+        return next((row for row in reversed(self.releases) if row.since <= year), None)
+
+
+@cache
+def activation_facts() -> ActivationFacts:
+    return read_facts("activation", ActivationFacts)
+
+
+@cache
+def direct_comm_facts() -> DirectCommFacts:
+    return read_facts("gromacs_direct_comm", DirectCommFacts)
 
 
 @dataclass(frozen=True)
@@ -42,16 +83,16 @@ def _is_for_gpus(lock: Lock) -> bool:
 
 def _from_rules(lock: Lock) -> Iterator[Switch]:
     conda = {package.name: package for package in lock.packages if package.manager == "conda"}
-    for rule in load_facts("activation")["rules"]:
-        package = conda.get(rule["package"])
+    for rule in activation_facts().rules:
+        package = conda.get(rule.package)
         if (
             package
             and not package.build.startswith("external")
-            and SpecifierSet(rule.get("versions", "")).contains(version_key(package.version), True)
-            and rule.get("beside", package.name) in conda
-            and (_is_for_gpus(lock) or not rule.get("gpu_only"))
+            and SpecifierSet(rule.versions).contains(version_key(package.version), True)
+            and (rule.beside or rule.package) in conda
+            and (_is_for_gpus(lock) or not rule.gpu_only)
         ):
-            yield Switch(rule["name"], rule["value"], rule["reason"])
+            yield Switch(rule.name, rule.value, rule.reason)
 
 
 def _for_gromacs(lock: Lock) -> Iterator[Switch]:
@@ -60,7 +101,7 @@ def _for_gromacs(lock: Lock) -> Iterator[Switch]:
     if gromacs is None or not _is_for_gpus(lock):
         return
     year = version_key(gromacs.version).major
-    reached = [row for row in load_facts("gromacs_direct_comm")["releases"] if row["since"] <= year]
-    if reached and (reached[-1]["library_mpi"] or not gromacs.build.startswith("mpi_")):
-        for name in reached[-1]["switch_on"]:
+    release = direct_comm_facts().of_year(year)
+    if release and (release.library_mpi or not gromacs.build.startswith("mpi_")):
+        for name in release.switch_on:
             yield Switch(name, "1", f"direct GPU-to-GPU communication is opt-in in GROMACS {year}")

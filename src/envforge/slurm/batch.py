@@ -20,6 +20,7 @@ from envforge.slurm.outcome import (
     shows_end,
 )
 from envforge.slurm.script import Job
+from envforge.system.settings import Settings
 
 # Each query loads the controller, so they thin out while nothing changes. Logs cost it nothing.
 FIRST_PAUSE_SECONDS = 1.0
@@ -43,8 +44,14 @@ class Batch:
     """The jobs of one command. With `in_order`, each runs only if the one before completed."""
 
     def __init__(
-        self, say: Callable[[str], None], *, in_order: bool = False, shows_logs: bool = True
+        self,
+        settings: Settings,
+        say: Callable[[str], None],
+        *,
+        in_order: bool = False,
+        shows_logs: bool = True,
     ) -> None:
+        self._settings = settings
         self._say = say
         self._in_order = in_order
         self._shows_logs = shows_logs
@@ -55,7 +62,7 @@ class Batch:
         if self._in_order and self._submitted:
             options += dependency_options(str(self._submitted[-1].id))
         job.log.touch()  # NFS would go on denying a file that was missing when first asked for
-        job_id = client.submit(job.script, options)
+        job_id = client.submit(self._settings, job.script, options)
         self._submitted.append(_Submitted(job, job_id, LogReader(job.log)))
         self._say(f"Submitted job {job_id} ({job.name}); its log is {job.log}.")
 
@@ -67,7 +74,7 @@ class Batch:
             left = deadline - time.monotonic()
             has_news = self._read_logs_for(min(pause, left) if left > 0 else pause)
             try:
-                records = client.query_queue([one.id for one in self._unfinished()])
+                records = client.query_queue(self._settings, [one.id for one in self._unfinished()])
             except OutsideError as error:
                 if time.monotonic() - answered > OUTAGE_SECONDS:
                     raise OutsideError(error.message, *error.hints, *self.how_to_go_on()) from error
@@ -120,7 +127,7 @@ class Batch:
             if one.outcome:
                 continue
             if record is None or final_state(record):
-                self._finish(one, record or client.query_accounting(one.id))
+                self._finish(one, record or client.query_accounting(self._settings, one.id))
                 has_news = True
             elif record.state == "PENDING" and is_overdue:
                 self._withdraw(one, f"it was still pending ({record.reason})")
@@ -149,7 +156,7 @@ class Batch:
 
     def _withdraw(self, one: _Submitted, reason: str) -> None:
         try:
-            client.cancel([one.id])
+            client.cancel(self._settings, [one.id])
         except OutsideError as error:
             self._say(f"{error.message} Cancel job {one.id} with: scancel {one.id}")
         one.outcome = Outcome(job=one.job, id=one.id, state=State.NOT_RUN, reason=reason)

@@ -1,14 +1,14 @@
 """Slurm's own commands. No other module runs one."""
 
-import os
 import re
 import shutil
-import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import InputError, OutsideError
+from envforge.system import process
+from envforge.system.settings import Settings
 
 TIMEOUT_SECONDS = 60.0
 
@@ -50,20 +50,20 @@ def require(program: str) -> None:
         )
 
 
-def show_nodes() -> str:
-    done = _run("scontrol", "--oneliner", "show", "node")
-    if done.returncode:
+def show_nodes(settings: Settings) -> str:
+    done = _run(settings, "scontrol", "--oneliner", "show", "node")
+    if done.code:
         raise _failure(done)
     return done.stdout
 
 
-def submit(script: Path, options: Sequence[str]) -> JobId:
+def submit(settings: Settings, script: Path, options: Sequence[str]) -> JobId:
     """`options` outrank both the script's #SBATCH lines and any SBATCH_ variables."""
     may_be_queued = "The job may be queued all the same: look with `squeue -u $USER`."
-    done = _run("sbatch", "--parsable", *options, str(script), if_late=may_be_queued)
-    if done.returncode and _UNREACHABLE.search(done.stderr):
+    done = _run(settings, "sbatch", "--parsable", *options, str(script), if_late=may_be_queued)
+    if done.code and _UNREACHABLE.search(done.stderr):
         raise _failure(done, may_be_queued)
-    if done.returncode:
+    if done.code:
         raise InputError(
             f"Slurm refused {script}: {_said(done)}.",
             "Check --partition, --account, --time, --gpus, --cpus and --mem against the site's "
@@ -76,9 +76,10 @@ def submit(script: Path, options: Sequence[str]) -> JobId:
     return JobId(found[-1][0], found[-1][1] or None)
 
 
-def query_queue(jobs: Sequence[JobId]) -> dict[str, Record]:
+def query_queue(settings: Settings, jobs: Sequence[JobId]) -> dict[str, Record]:
     """By job number, those that the controller still knows: it forgets them after MinJobAge."""
     done = _run(
+        settings,
         "squeue",
         *jobs[0].cluster_flags,
         "--noheader",
@@ -87,66 +88,55 @@ def query_queue(jobs: Sequence[JobId]) -> dict[str, Record]:
         f"--jobs={','.join(map(str, jobs))}",
         "--format=%i|%T|%N|%r",
     )
-    if done.returncode and "Invalid job id" not in done.stderr:
+    if done.code and "Invalid job id" not in done.stderr:
         raise _failure(done)
     rows = (line.strip().split("|", 3) for line in done.stdout.splitlines())
     return {row[0]: Record(*row[1:]) for row in rows if len(row) == 4}
 
 
-def query_accounting(job: JobId) -> Record | None:
+def query_accounting(settings: Settings, job: JobId) -> Record | None:
     """None where the site keeps no accounts, or they cannot be read."""
     flags = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,NodeList"]
     try:
-        done = _run("sacct", *job.cluster_flags, *flags, f"--jobs={job}")
+        done = _run(settings, "sacct", *job.cluster_flags, *flags, f"--jobs={job}")
     except OutsideError:
         return None
     row = re.search(rf"^{job}\|([A-Z_]+)[^|]*\|(.*)", done.stdout, re.M)  # "CANCELLED by 1000"
     return Record(row[1], row[2].replace("None assigned", "")) if row else None
 
 
-def cancel(jobs: Sequence[JobId]) -> None:
-    done = _run("scancel", *jobs[0].cluster_flags, *map(str, jobs))
-    if done.returncode:
+def cancel(settings: Settings, jobs: Sequence[JobId]) -> None:
+    done = _run(settings, "scancel", *jobs[0].cluster_flags, *map(str, jobs))
+    if done.code:
         raise _failure(done)
 
 
-def _run(*command: str, if_late: str = "Try again later.") -> subprocess.CompletedProcess[str]:
+def _run(settings: Settings, *command: str, if_late: str = "Try again later.") -> process.Finished:
     require(command[0])
-    try:
-        return subprocess.run(
-            command,
-            env=_variables(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise OutsideError(
-            f"{command[0]} did not answer in {TIMEOUT_SECONDS:g} s.", if_late
-        ) from error
+    done = process.run(command, _variables(settings.variables), seconds=TIMEOUT_SECONDS)
+    if done.timed_out:
+        raise OutsideError(f"{command[0]} did not answer in {TIMEOUT_SECONDS:g} s.", if_late)
+    return done
 
 
-def _variables() -> dict[str, str]:
+def _variables(inherited: Mapping[str, str]) -> dict[str, str]:
     # Submitted from inside a job, the new job's srun would inherit the old one's size and binding.
-    dropped = (*_MISLEADING, "SLURM_") if "SLURM_JOB_ID" in os.environ else _MISLEADING
+    dropped = (*_MISLEADING, "SLURM_") if "SLURM_JOB_ID" in inherited else _MISLEADING
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in inherited.items()
         if name.startswith(_FINDS_CLUSTER) or not name.startswith(dropped)
     }
 
 
-def _failure(done: subprocess.CompletedProcess[str], *hints: str) -> OutsideError:
+def _failure(done: process.Finished, *hints: str) -> OutsideError:
     return OutsideError(
-        f"{done.args[0]} failed: {_said(done)}.",
+        f"{done.program} failed: {_said(done)}.",
         "`scontrol ping` shows whether Slurm's controller is up.",
         *hints,
     )
 
 
-def _said(done: subprocess.CompletedProcess[str]) -> str:
-    text = re.sub(rf"(?m)^{done.args[0]}: (error: )?", "", done.stderr.strip() or done.stdout)
+def _said(done: process.Finished) -> str:
+    text = re.sub(rf"(?m)^{done.program}: (error: )?", "", done.stderr.strip() or done.stdout)
     return "; ".join(filter(None, text.splitlines())).rstrip(".") or "no message"

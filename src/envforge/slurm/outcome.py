@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.slurm.client import JobId, Record
 from envforge.slurm.script import END_MARK, Job
 
@@ -21,6 +22,17 @@ class State(StrEnum):
     NODE_FAILURE = "node-failure"
     NOT_RUN = "not-run"  # envforge withdrew it; `reason` says why
     UNKNOWN = "unknown"
+
+
+class SlurmFacts(Facts, frozen=True):
+    final_states: dict[str, State]  # by Slurm's name
+    log_patterns: dict[State, str]
+    waiting_advice: dict[str, str]  # by a pattern for the reason
+
+
+@cache
+def _facts() -> SlurmFacts:
+    return read_facts("slurm", SlurmFacts)
 
 
 _WORDING = {
@@ -86,8 +98,7 @@ class Outcome:
 
 def final_state(record: Record | None) -> State | None:
     """None while the job is in the queue, or if there is no record."""
-    name = load_facts("slurm")["final_states"].get(record.state) if record else None
-    return State(name) if name else None
+    return _facts().final_states.get(record.state) if record else None
 
 
 def exit_status_in(log: str) -> int | None:
@@ -127,11 +138,11 @@ def describe_wait(record: Record) -> str:
         return f"is running on {record.nodes}."
     if record.reason in ("", "None"):
         return f"is {record.state.lower()}."
-    advice = load_facts("slurm")["waiting_advice"]
+    advice = _facts().waiting_advice
     fitting = [text for pattern, text in advice.items() if re.search(pattern, record.reason)]
     return " ".join([f"is {record.state.lower()}: {record.reason}.", *fitting[:1]])
 
 
 def _state_in(log: str) -> State | None:
-    patterns = load_facts("slurm")["log_patterns"]
-    return next((State(name) for name in patterns if re.search(patterns[name], log, re.M)), None)
+    patterns = _facts().log_patterns.items()
+    return next((state for state, pattern in patterns if re.search(pattern, log, re.M)), None)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envforge.errors import EnvforgeError
-from envforge.hardware.machine import NO_DRIVER, PLATFORMS, Device, Machine
+from envforge.hardware.machine import NO_DRIVER, Device, Machine
 from envforge.hardware.smi_text import read_smi
+from envforge.model.platform import PLATFORM_NAMES
 from envforge.model.release import Release
 from envforge.slurm.batch import Batch
 from envforge.slurm.outcome import Outcome, State
@@ -88,7 +89,7 @@ def read_probe(log: str, asked_for: Device) -> Machine:
         machine,
         devices=tuple(dict.fromkeys(fitting or machine.devices)),
         glibc=Release.parse(glibc[1]) if glibc else None,
-        platform=PLATFORMS.get(processor[1]) if processor else None,
+        platform=PLATFORM_NAMES.get(processor[1]) if processor else None,
     )
 
 

@@ -14,6 +14,7 @@ from envforge.hardware.targets_file import read_targets, save_targets, saved_nam
 from envforge.slurm import client
 from envforge.slurm.pools import Kind, Pool, find_kinds, find_pools
 from envforge.slurm.script import safe_name
+from envforge.system.settings import Settings
 
 
 class Action(StrEnum):
@@ -32,9 +33,9 @@ class Entry:
     warning: str | None = None
 
 
-def read_cluster(only: Collection[str]) -> tuple[list[Kind], list[str]]:
+def read_cluster(settings: Settings, only: Collection[str]) -> tuple[list[Kind], list[str]]:
     """The kinds of GPU in `only` these partitions, or in all, and the partitions with none."""
-    nodes: list[NodeGroup] = read_scontrol(client.show_nodes())
+    nodes: list[NodeGroup] = read_scontrol(client.show_nodes(settings))
     known = sorted({name for node in nodes for name in node.partitions})
     if unknown := [name for name in only if name not in known]:
         raise InputError(
@@ -143,7 +144,7 @@ def _filled_from(saved: Description, found: Description) -> Description:
 
 
 def _obstacle(
-    pool: Pool, devices: tuple[Device, ...], platforms: set[str], is_probed: bool
+    pool: Pool, devices: tuple[Device, ...], platforms: Collection[str], is_probed: bool
 ) -> str | None:
     if doubts := list(dict.fromkeys(device.doubt for device in devices if not device.gpu)):
         ask = f"Ask the nodes with `envforge detect --slurm --probe --partition {pool.partition}`."

@@ -172,17 +172,3 @@ class Logins:
         )
         has_one = _CONDA_TOKEN.search(url[url.find("://") :])
         return self._tokens[channel] + url.removeprefix(channel) if channel and not has_one else url
-
-
-# TRANSITIONAL, to the end of the file: use `settings.logins`.
-SHARED_LOGINS = Logins(os.environ)
-expand_variables = SHARED_LOGINS.expand
-remember_login = SHARED_LOGINS.remember
-set_login_aside = SHARED_LOGINS.set_aside
-login_for = SHARED_LOGINS.login_for
-with_token = SHARED_LOGINS.with_token
-
-
-def forget_credentials() -> None:
-    for known in (SHARED_LOGINS._logins, SHARED_LOGINS._tokens, _secrets):
-        known.clear()

@@ -1,6 +1,6 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
-import codecs
+import math
 import os
 import re
 import time
@@ -16,13 +16,20 @@ _ABANDONED_SECONDS = 600
 
 def decode_text(raw: bytes) -> str:
     """Decode UTF-8, PowerShell's UTF-16 or a legacy code page, with Unix line ends."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
+    from charset_normalizer import from_bytes
+
+    # With one character to judge by and no limit on oddness, it takes the first encoding that
+    # fits. Its statistics would misread a short file. Latin-1 fits any bytes.
+    encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
+    matches = from_bytes(
+        raw,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=encodings,
+        preemptive_behaviour=False,
+    )
+    text = str(matches.best())
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -72,6 +79,7 @@ def replace_files(contents: Mapping[Path, str | bytes], executable: Collection[P
         raise OutsideError(
             f"Cannot write {path}: {error.strerror}.",
             "Check the folder's permissions and free space.",
+            quoted=f"{error.strerror}: {path}",
         ) from error
     finally:
         for temporary in staged.values():

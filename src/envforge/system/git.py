@@ -6,10 +6,10 @@ from pathlib import Path
 from envforge.errors import OutsideError
 from envforge.system import process
 from envforge.system.credentials import redact
-from envforge.system.settings import Settings, ambient
+from envforge.system.settings import Settings
 
-HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # TRANSITIONAL
 _TIMEOUT_SECONDS = 3600
+_BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Git:
     settings: Settings
     folder: Path  # it must exist
     remote: str  # the repository's address, which errors name
+    name: str = ""  # what errors call it instead
 
     def run(self, *arguments: str) -> str:
         """What git printed. Any failure is an OutsideError."""
@@ -33,11 +34,28 @@ class Git:
         if done.code:
             said = "no end in an hour" if done.timed_out else " ".join(done.stderr.split())
             raise OutsideError(
-                redact(f"git {arguments[0]} failed for {self.remote}: {said}"),
+                redact(f"git could not get {self.name or self.remote}: {said}"),
                 "Check the address, the commit, your network and git's credentials.",
             )
         return done.stdout
 
+    def check_out(self, commit: str, *, history: bool) -> None:
+        """Fill the empty folder with a commit and its submodules. No password is stored in it."""
+        self.run("init", "--quiet", *["--object-format=sha256"] * (len(commit) == 64))
+        self.run("remote", "add", "--", "origin", redact(self.remote))
+        fetch = ("fetch", "--quiet", "--tags" if history else "--depth=1", "--", self.remote)
+        # Some servers hand out only what a branch or a tag names.
+        if history or not self._succeeds(*fetch, commit):
+            self.run("fetch", "--quiet", "--tags", "--", self.remote, _BRANCHES)
+        if history and not self._succeeds("cat-file", "-e", commit):
+            self.run(*fetch, commit)  # on no branch, as a pull request's commit is
+        self.run("checkout", "--quiet", "--detach", commit)
+        (self.folder / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
+        self.run("submodule", "--quiet", "update", "--init", "--recursive")
 
-def run_git(folder: Path, remote: str, *arguments: str) -> str:  # TRANSITIONAL
-    return Git(ambient(), folder, remote).run(*arguments)
+    def _succeeds(self, *arguments: str) -> bool:
+        try:
+            self.run(*arguments)
+        except OutsideError:
+            return False
+        return True

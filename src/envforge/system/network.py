@@ -1,14 +1,10 @@
 """Addresses, and the two ways in which fetching one fails."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from envforge.errors import OutsideError
 from envforge.system.credentials import redact as redact  # TRANSITIONAL: the re-export
-
-if TYPE_CHECKING:  # TRANSITIONAL
-    import requests
 
 
 class Unreachable(OutsideError):
@@ -42,21 +38,3 @@ def unreachable(url: str, cause: str) -> Unreachable:
         "Check the address, your network, proxy and CA bundle; "
         "or pass --offline to use only the cache.",
     )
-
-
-def timeout_seconds() -> int:  # TRANSITIONAL
-    from envforge.system.settings import ambient
-
-    return ambient().timeout_seconds
-
-
-def retries() -> int:  # TRANSITIONAL
-    from envforge.system.settings import ambient
-
-    return ambient().retries
-
-
-def get(url: str, headers: dict[str, str], *, stream: bool = True) -> "requests.Response":
-    from envforge.system.settings import ambient  # TRANSITIONAL
-
-    return ambient().http.get(url, headers, stream=stream)

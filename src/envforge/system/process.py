@@ -19,6 +19,8 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO
 
+from envforge.system.credentials import redact
+
 __all__ = ["PIPE", "STDOUT"]
 
 Command = Sequence[str | Path]
@@ -32,10 +34,16 @@ _REAP_SECONDS = 5  # a process stuck inside the GPU driver cannot be killed
 
 @dataclass(frozen=True)
 class Finished:
+    program: str
     code: int  # negative for a signal, so never 0 if it `timed_out`
     stdout: str = ""
     stderr: str = ""
     timed_out: bool = False
+
+    @property
+    def tail(self) -> str:
+        """The end of `stdout`, indented and without credentials, to follow a colon."""
+        return "".join(f"\n    {line}" for line in last_lines(redact(self.stdout)).splitlines())
 
 
 def run(
@@ -61,8 +69,8 @@ def run(
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return Finished(-signal.SIGKILL, timed_out=True)
-    return Finished(done.returncode, done.stdout, done.stderr or "")
+        return Finished(str(command[0]), -signal.SIGKILL, timed_out=True)
+    return Finished(str(command[0]), done.returncode, done.stdout, done.stderr or "")
 
 
 def run_isolated(
@@ -82,7 +90,7 @@ def run_isolated(
             if seconds or child.returncode is None:
                 stop(child)
         code = child.returncode if ended else -signal.SIGKILL
-        return Finished(code, read_end(output), timed_out=not ended)
+        return Finished(str(command[0]), code, read_end(output), timed_out=not ended)
 
 
 def start(

@@ -22,7 +22,7 @@ from typing import Self
 
 import platformdirs
 
-from envforge.system import credentials
+from envforge.system.credentials import Logins
 from envforge.system.http import Http
 from envforge.system.site_settings import SiteSettings
 
@@ -46,7 +46,7 @@ class Settings:
         self.torch_index_url = variables.get("ENVFORGE_TORCH_INDEX_URL") or None
         self.pyg_index_url = variables.get("ENVFORGE_PYG_INDEX_URL") or None
         self.site = SiteSettings(variables)
-        self.logins = credentials.SHARED_LOGINS  # TRANSITIONAL: becomes Logins(variables)
+        self.logins = Logins(variables)
         self.http = Http(self)
 
     @classmethod
@@ -80,10 +80,4 @@ class Settings:
         return int(text) if text.isdecimal() else default
 
 
-_ambient: list[Settings] = []  # TRANSITIONAL
-
-
-def ambient() -> Settings:  # TRANSITIONAL: what the module-level functions use
-    if not _ambient or _ambient[0].variables != dict(os.environ):
-        _ambient[:] = [Settings.load()]
-    return _ambient[0]
+ambient = Settings.load  # TRANSITIONAL: for callers that are not given settings yet

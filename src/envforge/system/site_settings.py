@@ -249,35 +249,3 @@ def _without_blanks(value: object) -> object:
 
 def _invalid(path: Path, tool: str) -> InputError:
     return InputError(f"{path} is not a valid {tool} configuration.", "Mend or move it.")
-
-
-# TRANSITIONAL, to the end of the file: use `settings.site` and `settings.export_network()`.
-def _site() -> SiteSettings:
-    from envforge.system.settings import ambient
-
-    return ambient().site
-
-
-def condarc() -> dict[str, Any]:
-    return msgspec.structs.asdict(_site().conda)
-
-
-def channel_addresses(channel: str) -> list[str]:
-    return _site().channel_addresses(channel)
-
-
-def index_settings() -> IndexSettings:
-    return _site().indexes
-
-
-def export_network_settings() -> None:
-    from envforge.system.settings import ambient
-
-    ambient().export_network()
-
-
-def forget_settings() -> None:
-    from envforge.system import credentials, settings
-
-    settings._ambient.clear()
-    credentials.forget_credentials()

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from envforge.matrix.extensions import TorchBuild
 from envforge.model.names import Names
 from envforge.model.package import version_key
 from envforge.model.release import Release
+from envforge.system import process
 
 _NVCC_PACKAGES = ("cuda-nvcc", "cuda-nvcc-impl", "cuda-nvcc_linux-*", "cudatoolkit-dev")
 _GCC_PACKAGES = ("gxx_impl_linux-*", "gxx_linux-*", "gxx", "gcc_impl_linux-*", "gcc_linux-*", "gcc")
@@ -119,8 +119,7 @@ def _output(subject: Subject, program: Path, flag: str) -> bytes:
     if subject.holds(program):
         return b""
     try:
-        return subprocess.run(
-            [program, flag], stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
+        done = process.run([program, flag], subject.variables, seconds=_TIMEOUT_SECONDS)
+    except OSError:
         return b""
+    return done.stdout.encode()

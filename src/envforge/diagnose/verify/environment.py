@@ -14,6 +14,7 @@ from pathlib import Path
 from envforge.diagnose.verify.processes import run_program
 from envforge.diagnose.verify.report import Outcome, failed, passed
 from envforge.errors import InputError
+from envforge.system.settings import Settings
 
 _HOW_TO_NAME = "Give -p the folder of a conda environment or a venv, or give --python a program."
 
@@ -36,11 +37,12 @@ class Environment:
         return Path(found) if found else None
 
 
-def find_environment(prefix: Path | None, python: str | None) -> Environment:
+def find_environment(settings: Settings, prefix: Path | None, python: str | None) -> Environment:
     """The one that was named, else the active one, else that of the likeliest Python."""
     if python:
         return _of_python(python)
-    if named := prefix or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+    active = settings.variables.get("VIRTUAL_ENV") or settings.variables.get("CONDA_PREFIX")
+    if named := prefix or active:
         return _of_prefix(_at_home(named).absolute())
     if importlib.util.find_spec("torch"):
         return _of_python(sys.executable)

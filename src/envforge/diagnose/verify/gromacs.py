@@ -13,9 +13,10 @@ from envforge.diagnose.verify.gromacs_build import (
     read_version,
 )
 from envforge.diagnose.verify.mpi import Mpi
-from envforge.diagnose.verify.processes import last_lines, run_program
+from envforge.diagnose.verify.processes import run_program
 from envforge.diagnose.verify.report import Outcome, failed, passed, skipped
 from envforge.diagnose.verify.session import CPU, Session
+from envforge.system.process import last_lines
 
 # After the source location come a blank line and a title, such as "Fatal error:".
 _ERROR = re.compile(r"^Source file:.*?\n\n[^\n]*\n(.+?)\nFor more information", re.M | re.S)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envforge.data import load_facts
 from envforge.diagnose.verify.mpi import Mpi
+from envforge.install.switches import direct_comm_facts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,22 +52,20 @@ def direct_communication_obstacles(
     build: GromacsBuild, mpi: Mpi | None, variables: Mapping[str, str]
 ) -> list[str]:
     """All that stops it in the build, the MPI and the switches."""
-    facts = load_facts("gromacs_direct_comm")
-    reached = [release for release in facts["releases"] if release["since"] <= build.year]
-    if not reached:
-        return [f"it came with GROMACS {facts['releases'][0]['since']}"]
-    release = reached[-1]
+    facts = direct_comm_facts()
+    if not (release := facts.of_year(build.year)):
+        return [f"it came with GROMACS {facts.releases[0].since}"]
     obstacles = []
     if build.gpu_support != "CUDA":
         obstacles.append(f"this is not a CUDA build (GPU support: {build.gpu_support})")
     # GROMACS asks only whether a switch is set: even 0 counts.
-    obstacles += [f"{name} is not set" for name in release["switch_on"] if name not in variables]
-    if release.get("switch_off") in variables:
-        obstacles.append(f"{release['switch_off']} is set")
-    if build.has_library_mpi and not release["library_mpi"]:
+    obstacles += [f"{name} is not set" for name in release.switch_on if name not in variables]
+    if release.switch_off in variables:
+        obstacles.append(f"{release.switch_off} is set")
+    if build.has_library_mpi and not release.library_mpi:
         obstacles.append(f"GROMACS {build.year} has it only with thread-MPI")
     elif build.has_library_mpi:
-        obstacles += _mpi_obstacles(build, mpi, facts["force_aware_mpi"], variables)
+        obstacles += _mpi_obstacles(build, mpi, facts.force_aware_mpi, variables)
     elif not build.has_thread_mpi:
         obstacles.append("this build has neither MPI nor thread-MPI")
     return obstacles

@@ -4,13 +4,34 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cache
 
-from envforge.data import load_facts
+from envforge.data import Facts, read_facts
 from envforge.errors import InputError
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps
 _FIRST_NODE = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
+
+
+class Launcher(Facts, frozen=True):
+    """The names of the variables that a launcher sets."""
+
+    name: str
+    rank: str
+    local_rank: str
+    size: tuple[str, ...]
+    job: tuple[str, ...]
+    local_size: str = ""
+
+
+class LauncherFacts(Facts, frozen=True):
+    membership: tuple[str, ...]
+    launchers: tuple[Launcher, ...]
+
+
+@cache
+def _facts() -> LauncherFacts:
+    return read_facts("launchers", LauncherFacts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,18 +47,18 @@ class Launch:
 
 def find_launch(variables: Mapping[str, str], *, on_terminal: bool = False) -> Launch | None:
     """None for a process that works alone."""
-    for launcher in load_facts("launchers")["launchers"]:
-        size_name = next((name for name in launcher["size"] if name in variables), None)
-        if not (size_name and {launcher["rank"], launcher["local_rank"]} <= variables.keys()):
+    for launcher in _facts().launchers:
+        size_name = next((name for name in launcher.size if name in variables), None)
+        if not (size_name and {launcher.rank, launcher.local_rank} <= variables.keys()):
             continue
-        if launcher["name"] == "srun" and not _is_srun_task(variables, on_terminal):
+        if launcher.name == "srun" and not _is_srun_task(variables, on_terminal):
             continue
         return _read_launch(launcher, size_name, variables)
     return None
 
 
 def without_membership(variables: Mapping[str, str]) -> dict[str, str]:
-    patterns = load_facts("launchers")["membership"]
+    patterns = _facts().membership
     return {
         name: value
         for name, value in variables.items()
@@ -52,29 +73,27 @@ def _is_srun_task(variables: Mapping[str, str], on_terminal: bool) -> bool:
     return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and not is_shell
 
 
-def _read_launch(
-    launcher: dict[str, Any], size_name: str, variables: Mapping[str, str]
-) -> Launch | None:
-    names = (launcher["rank"], launcher["local_rank"], size_name)
+def _read_launch(launcher: Launcher, size_name: str, variables: Mapping[str, str]) -> Launch | None:
+    names = (launcher.rank, launcher.local_rank, size_name)
     texts = [variables[name] for name in names]
     if not all(map(str.isdecimal, texts)) or int(texts[0]) >= int(texts[2]):
         found = ", ".join(f"{name}={variables[name]}" for name in names)
         raise InputError(
             f"{found} do not describe a rank of a job.",
-            f"Unset them to verify alone, or start every rank with {launcher['name']}.",
+            f"Unset them to verify alone, or start every rank with {launcher.name}.",
         )
     rank, local_rank, size = map(int, texts)
     if size == 1:
         return None
     hosts = [variables.get("MASTER_ADDR")]
-    if launcher["name"] == "srun":
+    if launcher.name == "srun":
         on_one_host = variables.get("SLURM_STEP_NUM_NODES") == "1"
         hosts.append(_first_node(variables.get("SLURM_STEP_NODELIST", "")))
     else:
-        on_one_host = variables.get(launcher["local_size"]) == str(size)
-    job = [launcher["name"], str(size), *(variables.get(name, "") for name in launcher["job"])]
+        on_one_host = variables.get(launcher.local_size) == str(size)
+    job = [launcher.name, str(size), *(variables.get(name, "") for name in launcher.job)]
     return Launch(
-        launcher=launcher["name"],
+        launcher=launcher.name,
         rank=rank,
         local_rank=local_rank,
         size=size,

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import selectors
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
@@ -15,14 +14,9 @@ from typing import IO, Any
 
 from envforge.diagnose import probes
 from envforge.diagnose.probes.serve import REPLY_MARK
-from envforge.diagnose.verify.processes import (
-    describe_exit,
-    describe_timeout,
-    last_lines,
-    read_end,
-    stop,
-)
+from envforge.diagnose.verify.processes import describe_exit, describe_timeout
 from envforge.diagnose.verify.report import Outcome, Status, failed
+from envforge.system.process import PIPE, Child, last_lines, read_end, start, stop
 
 _SERVER = Path(probes.__file__).with_name("serve.py")
 _REPLY = re.compile(rb"^" + re.escape(REPLY_MARK.encode()) + rb"(.*)\n", re.MULTILINE)
@@ -43,7 +37,7 @@ class Prober:
         self._python = python
         self._variables = variables
         self._seconds = seconds
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
         self._output: IO[bytes] | None = None
 
     def run(self, probe: str, **arguments: object) -> Outcome:
@@ -86,21 +80,16 @@ class Prober:
             file.close()
         self._process = self._output = None
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    def _start(self) -> tuple[Child, IO[bytes]]:
         if not (self._process and self._output):
             self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
-            self._process = subprocess.Popen(
-                [self._python, _SERVER],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._output,
-                env=self._variables,
-                start_new_session=True,
+            command = [self._python, _SERVER]
+            self._process = start(
+                command, self._variables, stdin=PIPE, stdout=PIPE, stderr=self._output
             )
         return self._process, self._output
 
-    def _await_reply(self, process: subprocess.Popen[bytes]) -> dict[str, Any] | None:
+    def _await_reply(self, process: Child) -> dict[str, Any] | None:
         """None if the process ends or the time runs out. Start-up scripts may print first."""
         assert process.stdout
         deadline = time.monotonic() + self._seconds

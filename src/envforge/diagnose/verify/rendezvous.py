@@ -15,7 +15,6 @@ from pathlib import Path
 from envforge.diagnose.verify.launch import Launch
 from envforge.diagnose.verify.link import Link
 from envforge.errors import EnvforgeError, OutsideError
-from envforge.system.cache import cache_dir
 from envforge.system.files import replace_files
 
 _PORTS = range(20000, 29000)  # below torchrun's defaults and the kernel's ephemeral ports
@@ -26,11 +25,11 @@ _HELLO = struct.Struct("!32sI")
 _WELCOME = b"\x01"
 
 
-def admit_ranks(launch: Launch, seconds: float) -> dict[int, Link]:
+def admit_ranks(launch: Launch, seconds: float, shared: Path) -> dict[int, Link]:
     """For rank 0: links to those ranks that arrive in time."""
     deadline = time.monotonic() + seconds
     links: dict[int, Link] = {}
-    with _listen(launch) as server, _announced(launch):
+    with _listen(launch) as server, _announced(launch, shared):
         while len(links) < launch.size - 1 and (left := deadline - time.monotonic()) > 0:
             server.settimeout(left)
             try:
@@ -45,12 +44,12 @@ def admit_ranks(launch: Launch, seconds: float) -> dict[int, Link]:
     return links
 
 
-def join_leader(launch: Launch, seconds: float) -> tuple[Link, str]:
+def join_leader(launch: Launch, seconds: float, shared: Path) -> tuple[Link, str]:
     """For any other rank: a link to rank 0, and the host on which it answered."""
     deadline = time.monotonic() + seconds
     hosts: tuple[str, ...] = ()
     while time.monotonic() < deadline:
-        hosts = launch.leader_hosts or _read_announcement(launch)
+        hosts = launch.leader_hosts or _read_announcement(launch, shared)
         for host in hosts:
             for port in _ports(launch):
                 if connection := _knock(host, port, launch):
@@ -126,27 +125,27 @@ def _read_exactly(connection: socket.socket, count: int) -> bytes:
     return received
 
 
-def _announcement(launch: Launch) -> Path:
-    return cache_dir("ranks", _digest(launch, "file").hex()[:16])
+def _announcement(launch: Launch, shared: Path) -> Path:
+    return shared / _digest(launch, "file").hex()[:16]
 
 
 @contextmanager
-def _announced(launch: Launch) -> Iterator[None]:
-    """mpirun does not say where rank 0 runs, so rank 0 leaves word in the shared cache folder."""
+def _announced(launch: Launch, shared: Path) -> Iterator[None]:
+    """mpirun does not say where rank 0 runs, so rank 0 leaves word in the `shared` folder."""
     if launch.leader_hosts:
         yield
         return
     with suppress(EnvforgeError):  # the other ranks then say how to name the host
-        replace_files({_announcement(launch): socket.gethostname()})
+        replace_files({_announcement(launch, shared): socket.gethostname()})
     try:
         yield
     finally:
         with suppress(OSError, EnvforgeError):
-            _announcement(launch).unlink()
+            _announcement(launch, shared).unlink()
 
 
-def _read_announcement(launch: Launch) -> tuple[str, ...]:
-    file = _announcement(launch)
+def _read_announcement(launch: Launch, shared: Path) -> tuple[str, ...]:
+    file = _announcement(launch, shared)
     try:
         # Listing the folder makes NFS forget that the file was missing.
         return (file.read_text(),) if file in file.parent.iterdir() else ()

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from envforge.diagnose.verify.session import Session
 from envforge.diagnose.verify.team import Team
 from envforge.diagnose.verify.torch_checks import EXTENSIONS, check_torch_work
 from envforge.errors import InputError
+from envforge.system.settings import Settings
 
 _MODULES = ["torch", "openmm", "deepmd", "mpi4py", *EXTENSIONS]
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -26,6 +27,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    settings: Settings
     prefix: Path | None
     python: str | None
     wants_gpu: bool
@@ -35,12 +37,12 @@ class Options:
 
 def verify(options: Options, publish: Callable[[Report], None]) -> bool:
     """Whether no check failed on any rank. Only rank 0 calls `publish`."""
-    launch = find_launch(os.environ, on_terminal=any(map(os.isatty, range(3))))
+    launch = find_launch(options.settings.variables, on_terminal=any(map(os.isatty, range(3))))
     if not launch:
         report = Report((_check_process(options, None),))
         publish(report)
         return report.ok
-    with closing(Team(launch, options.rank_seconds)) as team:
+    with closing(Team(launch, options.rank_seconds, options.settings.cache_dir("ranks"))) as team:
         gathered = team.gather(asdict(_check_process(options, team)))
         if not team.is_leader:
             return bool(team.broadcast({})["ok"])
@@ -93,9 +95,10 @@ def _require_work(report: RankReport) -> None:
 
 
 def _open_session(options: Options, launch: Launch | None, report: RankReport) -> Session:
-    _note_settings(report, dict(os.environ))
-    environment = find_environment(options.prefix, options.python)
-    outcome, variables = activate(environment, without_membership(os.environ), options.seconds)
+    inherited = options.settings.variables
+    _note_settings(report, inherited)
+    environment = find_environment(options.settings, options.prefix, options.python)
+    outcome, variables = activate(environment, without_membership(inherited), options.seconds)
     report.add("environment", outcome)
     if builds := check_source_builds(environment.prefix):
         report.add("source builds", builds)
@@ -110,7 +113,7 @@ def _open_session(options: Options, launch: Launch | None, report: RankReport) -
     )
 
 
-def _note_settings(report: RankReport, variables: dict[str, str]) -> None:
+def _note_settings(report: RankReport, variables: Mapping[str, str]) -> None:
     report.facts.update(
         cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         cuda_visible_devices=variables.get("CUDA_VISIBLE_DEVICES"),

@@ -1,6 +1,7 @@
 """The ranks of a job, as rank 0 and the others see one another."""
 
 import socket
+from pathlib import Path
 from typing import Any
 
 from envforge.diagnose.verify.launch import Launch
@@ -11,14 +12,14 @@ Message = dict[str, Any]
 
 
 class Team:
-    def __init__(self, launch: Launch, seconds: float) -> None:
+    def __init__(self, launch: Launch, seconds: float, shared: Path) -> None:
         self.launch = launch
         self._seconds = seconds
         if self.is_leader:
-            self._links = admit_ranks(launch, seconds)
+            self._links = admit_ranks(launch, seconds, shared)
             self.leader_host = "127.0.0.1"
         else:
-            link, self.leader_host = join_leader(launch, seconds)
+            link, self.leader_host = join_leader(launch, seconds, shared)
             self._links = {0: link}
         greetings = self.gather({"host": socket.gethostname()})
         self.hosts: dict[int, str] = {rank: one["host"] for rank, one in greetings.items()}

@@ -1,6 +1,7 @@
 """Free space, disk errors, and taking turns with other processes."""
 
 import errno
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -9,12 +10,27 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from envforge.errors import OutsideError
+from envforge.errors import EnvforgeError, OutsideError
 
 DISK_HINTS = (
     "Check free space, your quota and permissions, then run the same command again.",
     "ENVFORGE_CACHE_DIR moves the cache to another disk.",
 )
+# As the C library words them, and so Python, rattler and uv.
+_DISK_FAULT = re.compile(
+    "No space left on device|Disk quota exceeded|Read-only file system|Permission denied"
+    "|Not a directory|File exists|File too large|Input/output error"
+)
+
+
+def blaming_the_cache(error: EnvforgeError, cache: Path) -> EnvforgeError:
+    """A cache that cannot be written fails a download, whose own hints point at the network."""
+    # TRANSITIONAL: just `error.quoted`, once engines/ gives it with rattler's and uv's outages.
+    said = error.quoted or ("" if error.hints == DISK_HINTS else error.message)
+    if not (_DISK_FAULT.search(said) and str(cache) in said):
+        return error
+    hint = f"Check the permissions and free space of {cache}; ENVFORGE_CACHE_DIR moves it."
+    return OutsideError(error.message, hint)
 
 
 def format_size(size: int) -> str:

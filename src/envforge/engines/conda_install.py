@@ -7,7 +7,6 @@ some damaged packages. A child can be ended, and leaves envforge alive to put th
 import asyncio
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -17,45 +16,51 @@ from pathlib import Path
 from typing import Any
 
 from envforge.errors import OutsideError
-from envforge.install.disk import DISK_HINTS
-from envforge.system.cache import cache_dir
+from envforge.system import process
+from envforge.system.disk import DISK_HINTS
+from envforge.system.settings import Settings
 
 _REPORT_SECONDS = 5
 _PROGRESS = "progress: "
+_ORDER = "order: "
 
 
-def unpacked_dir() -> Path:
-    return cache_dir("unpacked")
+def unpacked_dir(settings: Settings) -> Path:
+    return settings.cache_dir("unpacked")
 
 
 def link(
-    prefix: Path, keep: Sequence[Path], add: Mapping[str, Path], progress: Callable[[str], None]
-) -> None:
-    """Leave in `prefix` the packages whose records are `keep`, and link the archives in `add`."""
+    settings: Settings,
+    prefix: Path,
+    keep: Sequence[Path],
+    add: Mapping[str, Path],
+    progress: Callable[[str], None],
+) -> list[str]:
+    """Leave in `prefix` the packages whose records are `keep`, and link the archives in `add`.
+
+    Returns the names in `add`, each after those that it depends on.
+    """
     task = {
         "prefix": str(prefix),
-        "cache": str(unpacked_dir()),
+        "cache": str(unpacked_dir(settings)),
         "keep": [str(path) for path in keep],
         "add": {name: str(path) for name, path in add.items()},
     }
-    messages = []
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env={**os.environ, "RUST_BACKTRACE": "0"},
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
+    messages, order = [], []
+    command = [sys.executable, "-P", "-m", __name__]
+    variables = {**settings.variables, "RUST_BACKTRACE": "0"}
+    with process.start(
+        command, variables, stdin=process.PIPE, stdout=process.PIPE, stderr=process.STDOUT
     ) as child:
         assert child.stdin and child.stdout
         try:
             with suppress(BrokenPipeError):
-                print(json.dumps(task), file=child.stdin, flush=True)
-            for line in child.stdout:
+                child.stdin.write(f"{json.dumps(task)}\n".encode())
+            for line in (raw.decode(errors="replace") for raw in child.stdout):
                 if line.startswith(_PROGRESS):
                     progress(line.removeprefix(_PROGRESS).rstrip())
+                elif line.startswith(_ORDER):
+                    order = line.split()[1:]
                 else:
                     messages.append(line.strip())
             child.wait()
@@ -65,6 +70,7 @@ def link(
     if child.returncode:
         cause = " ".join(messages) or f"the installer ended with status {child.returncode}"
         raise OutsideError(f"Cannot link the conda packages into {prefix}: {cause}", *DISK_HINTS)
+    return order
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -113,6 +119,8 @@ async def _install(task: dict[str, Any]) -> None:
             [task["cache"]], validation_mode=ValidationMode.full()
         ),
     )
+    ordered = RepoDataRecord.sort_topologically(list(added))
+    print(_ORDER, *(record.name.normalized for record in ordered), flush=True)
 
 
 def _exit_with_parent() -> None:

@@ -1,0 +1,109 @@
+"""uv as an installer and a builder. It solves nothing here but the tools that a build asks for."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from envforge.engines.pip_urls import index_urls
+from envforge.engines.uv import uv_environment
+from envforge.errors import OutsideError
+from envforge.model.sources import Sources
+from envforge.system.activated import run_activated, without_python
+from envforge.system.process import Finished, run_isolated
+from envforge.system.settings import Settings
+
+_NOWHERE = Sources(offline=True)
+
+
+class UvFailed(OutsideError):
+    """uv, or a build that it ran, failed. `tail` is the end of the output, ready to quote."""
+
+    def __init__(self, done: Finished) -> None:
+        super().__init__(f"uv failed:{done.tail}")
+        self.tail = done.tail
+
+
+@dataclass(frozen=True)
+class UvInstaller:
+    """Every method raises UvFailed. `tools` are files that a build may use besides the sources."""
+
+    settings: Settings
+    scratch: Path  # a folder that the caller deletes
+    sources: Sources
+
+    def install_wheels(self, prefix: Path, pins: Iterable[str], wheels: Iterable[Path]) -> None:
+        """By `name==version --hash=...`, so that `pip freeze` shows no paths in the cache."""
+        (self.scratch / "wheels.txt").write_text("\n".join(pins), encoding="utf-8")
+        self._install(
+            prefix, *self._options(_NOWHERE, wheels), "--require-hashes", "-r", "wheels.txt"
+        )
+
+    def install_built(self, prefix: Path, name: str, wheel: Path) -> None:
+        self._install(prefix, *self._options(_NOWHERE, [wheel]), "--prerelease=allow", name)
+
+    def install_folder(
+        self, prefix: Path, project: Path, tools: Iterable[Path], *, editable: bool
+    ) -> None:
+        options = self._options(self.sources, tools) + ["--editable"] * editable
+        self._install(prefix, *options, project.as_uri())
+
+    def build_wheel(self, prefix: Path, project: Path, tools: Iterable[Path]) -> Path:
+        built, options = self.scratch / "built", self._options(self.sources, tools)
+        self._run_in(prefix, "build", *options, "--wheel", f"--out-dir={built}", project)
+        (wheel,) = built.glob("*.whl")
+        return wheel
+
+    def run_python(self, arguments: Sequence[str | Path], needs: list[str], folder: Path) -> None:
+        """Run our own Python in `folder`, with only the packages that it `needs`."""
+        listed = self.scratch / "requires.txt"
+        listed.write_text("\n".join(needs), encoding="utf-8")
+        command = [find_uv_bin(), "run", "--no-project", "--isolated", "--quiet"]
+        command += [*self._options(self.sources, ()), f"--python={sys.executable}"]
+        command += [f"--with-requirements={listed}", "python", "-I", *map(str, arguments)]
+        done = run_isolated(command, without_python(uv_environment(self.settings)), folder=folder)
+        if done.code:
+            raise UvFailed(done)
+
+    def _install(self, prefix: Path, *arguments: str) -> None:
+        fixed = ("--no-deps", "--reinstall", "--link-mode=hardlink")
+        self._run_in(prefix, "pip", "install", *fixed, *arguments)
+
+    def _run_in(self, prefix: Path, *arguments: str | Path) -> None:
+        # A cache of its own each time: uv trusts what it once unpacked, damaged or not.
+        places = [f"--cache-dir={self.scratch / 'uv'}", f"--directory={self.scratch}"]
+        places.append(f"--python={prefix / 'bin' / 'python'}")
+        done = run_activated(
+            prefix, [find_uv_bin(), *arguments, *places], uv_environment(self.settings)
+        )
+        if done.code:
+            raise UvFailed(done)
+
+    def _options(self, sources: Sources, files: Iterable[Path]) -> list[str]:
+        """Indexes go in a file, because a password would show in the process list."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for name, file in {file.name: file for file in files}.items():
+            (folder / name).symlink_to(file)
+        links = [folder.as_uri(), *(() if sources.offline else sources.find_links)]
+        keys: dict[str, object] = {
+            "find-links": links,
+            "no-index": sources.no_index or sources.offline,
+        }
+        if not sources.offline:
+            index_url, keys["extra-index-url"] = index_urls(sources, self.settings)
+            keys |= {"index-url": index_url} if index_url else {}
+        path = self.scratch / "uv.toml"
+        path.touch(mode=0o600)
+        lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+        path.write_text("\n".join(lines), encoding="utf-8")
+        options = [f"--config-file={path}", "--index-strategy=unsafe-best-match", "--no-sources"]
+        return [
+            *options,
+            "--system-certs",
+            "--no-python-downloads",
+            *["--offline"] * sources.offline,
+        ]
