@@ -15,6 +15,9 @@ from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
+from envforge.sources.contents import Contents
+from envforge.sources.indexes import PipIndexes
+from envforge.sources.pip_resolver import PipResolver
 from envforge.system.settings import Settings
 
 CPU = Target(gpus=(), cuda=None, glibc=Release(2, 28), platform=Platform.LINUX_64)
@@ -92,3 +95,17 @@ def test_an_sdists_requirements_are_locked_though_uv_never_asks_for_them(world):
     world.index.add_sdist("plain", "1.0", files)
     world.index.add("helper", "1.0")
     assert world.locked("--pip", "plain", "--cpu")["plain"].dependency_names == {"helper"}
+
+
+def test_a_torch_sdist_is_declared_even_if_uv_has_its_metadata(world):
+    files = {
+        "setup.py": "import torch",
+        "PKG-INFO": "Metadata-Version: 2.2\nName: kernels\nVersion: 1.0\n",
+    }
+    world.index.add_sdist("kernels", "1.0", files)
+    world.index.add("torch", "2.4.0")
+    settings = Settings.load()
+    indexes = PipIndexes(Sources(index_url=world.index.url), settings)
+    resolver = PipResolver(indexes, Contents(settings, offline=False), lambda _: None)
+    answer = resolver.compile(PipTask(python="3.11.9", requirements=["kernels"]), CPU)
+    assert {package.name for package in answer.packages} == {"kernels", "torch"}

@@ -86,7 +86,8 @@ def older_faults(
     def is_bad(index: int) -> bool:
         build = min(run[index], key=lambda one: one.filename)
         probed.add(index)
-        if not catalog.evidence.observe(build).measured:
+        # With no GPU only a misfit leads here, and a listing does not show a wheel's framework.
+        if catalog.judge.needs_measuring(build) or not catalog.target.gpus:
             catalog.evidence.gather([build])
         return fault_of(build) is not None
 

@@ -13,6 +13,7 @@ import msgspec
 from packaging.version import InvalidVersion, Version
 
 from envforge.errors import OutsideError
+from envforge.model.framework import frameworks
 from envforge.model.package import Package, normalize, version_key
 from envforge.model.roles import project_name
 from envforge.system.cache import read_sealed, write_sealed
@@ -47,12 +48,13 @@ class Contents:
         self._known: dict[tuple[str, str], Any] = {}
 
     def distributions(self, packages: Sequence[Package]) -> dict[str, Distribution]:
-        python = [p for p in packages if "python" in p.dependency_names or p.name == "pytorch"]
+        hosts = {framework.conda_name for framework in frameworks().values()}
+        python = [p for p in packages if "python" in p.dependency_names or p.name in hosts]
         listings = self._read_all("distributions", python, _read_distributions)
         found: dict[str, Distribution] = {}
         for package, listing in zip(python, listings, strict=True):
             own_name = project_name(package.name)
-            if listing is None or (own_name == "torch" and "torch" not in listing):
+            if listing is None or (package.name in hosts and own_name not in listing):
                 listing = {**(listing or {}), own_name: package.version}
             for name, version in listing.items():
                 if name not in found or name == own_name:

@@ -41,7 +41,7 @@ class PipResolver:
             declared = {**task.declared, **self._declared}
             task = replace(task, declared=declared, names=dict(self._names))
             try:
-                return self._ask_uv(task, target)
+                answer = self._ask_uv(task, target)
             except NeedsBuild as failure:
                 if release := next((r for r in failure.releases if r not in self._examined), None):
                     self._examine(release, task, target)
@@ -50,6 +50,11 @@ class PipResolver:
                     task = replace(task, may_build=True)
                 else:
                     raise
+            else:
+                # uv does not ask about a release whose metadata its cache holds from a build.
+                if not (missed := self._undeclared(answer, task)):
+                    return answer
+                self._declared |= missed
 
     def with_requirements(self, answer: PipAnswer, python: str, target: Target) -> PipAnswer:
         """Fill in each package's `depends`, less those for another platform or Python."""
@@ -59,6 +64,18 @@ class PipResolver:
 
     def imports_torch(self, source: Package) -> bool:
         return self._facts(source).imports_torch
+
+    def _undeclared(
+        self, answer: PipAnswer, task: PipTask
+    ) -> dict[tuple[str, str | None], tuple[str, ...]]:
+        """The sdists in an answer whose requirements are ours to state, and were not stated."""
+        return {
+            (p.name, p.version): self._requirements(p) or ()
+            for p in answer.packages
+            if p.sha256 and not p.is_wheel
+            if task.declared.keys().isdisjoint([(p.name, p.version), (p.name, None)])
+            if self._recipes(p.name) is not None or self.imports_torch(p)
+        }
 
     def _ask_uv(self, task: PipTask, target: Target) -> PipAnswer:
         try:

@@ -76,8 +76,9 @@ class Repinner:
 
     def _best(self, moves: Sequence[Rewrite]) -> Solved:
         """The solution by all the preferences, where a trial has shown that there is one."""
-        solved = self.trials.solver.solve(relaxed(self.trials.problem, moves))
-        assert isinstance(solved, Solved)
+        best = self.trials.solver.solve(relaxed(self.trials.problem, moves))
+        solved = best if isinstance(best, Solved) else self.trials.solve(*moves)
+        assert solved is not None
         return solved
 
     def _fewest_moves(self) -> list[Rewrite]:
