@@ -1,77 +1,63 @@
 """Reading a built wheel for what it must hold: code for the GPUs, and no newer glibc."""
 
-import re
-import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
-
-from envforge.matrix.measure import measure
-from envforge.model.archs import best_arch
+from envforge.compat.environment import Environment, SourceBuild
+from envforge.compat.evaluate import evaluate
+from envforge.compat.evidence import Evidence, Observation
+from envforge.compat.links import NeedsGlibc
+from envforge.compat.violations import Basis, Violation
+from envforge.matrix.binary import Binary
+from envforge.matrix.elf import read_binary
+from envforge.matrix.measure import measure_open
 from envforge.model.package import Package
+from envforge.model.policy import Policy
 from envforge.model.release import Release
 from envforge.model.target import Target
-
-_GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
+from envforge.report.violations import describe
+from envforge.sources.archive import reporting_damage
 
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
     sass: tuple[str, ...]
     glibc: Release | None  # the newest that any of its files needs
-    faults: tuple[str, ...]
+    errors: Sequence[Violation]
+
+    @property
+    def faults(self) -> list[str]:
+        return [describe(error) for error in self.errors]
+
+    @property
+    def needs_newer_glibc(self) -> bool:
+        return any(isinstance(error, NeedsGlibc) for error in self.errors)
 
 
 def prove(wheel: Path, source: Package, target: Target, *, needs_kernels: bool) -> Proof:
     built = Package(manager="pip", name=source.name, version=source.version, url=wheel.as_uri())
-    found = measure(built, lambda size: None, full=True)
-    faults = []
-    if found.has_kernels:
-        code = {"it": found.sass + found.ptx, **found.narrower_libraries}
-        faults += [
-            f"{holder} has no machine code for {gpu}, only {', '.join(archs)}"
-            for gpu in target.gpus
-            for holder, archs in code.items()
-            if not best_arch(filter(_is_sass, archs), gpu.capability, None)
-        ]
-    elif needs_kernels and target.gpus:
-        faults.append("it has no GPU code")
-    glibc, file = max(_glibc_needs(wheel), default=(None, ""))
-    if glibc and glibc > target.glibc:
-        faults.append(f"{file} needs glibc {glibc}, but the target has {target.glibc}")
-    return Proof(sass=found.sass, glibc=glibc, faults=tuple(faults))
+    with wheel.open("rb") as file, reporting_damage(wheel.name):
+        measured, binaries = measure_open(built, file, whole=True), list(_binaries(wheel))
+    evidence = Evidence()
+    evidence.add(built, Observation(measured, Basis.MEASURED))
+    evidence.binaries[built] = binaries
+    alone = Environment((), [SourceBuild(source, wheel=built, needs_kernels=needs_kernels)])
+    return Proof(
+        sass=measured.sass,
+        glibc=max(filter(None, (binary.glibc for binary in binaries)), default=None),
+        errors=evaluate(alone, target, evidence, Policy()).errors,
+    )
 
 
-def _is_sass(arch: str) -> bool:
-    return arch.startswith("sm_")
-
-
-def _glibc_needs(wheel: Path) -> Iterator[tuple[Release, str]]:
+def _binaries(wheel: Path) -> Iterator[Binary]:
+    """Each is unpacked first, since seeking back in a zip member unpacks it again each time."""
     with zipfile.ZipFile(wheel) as archive:
         for name in archive.namelist():
             with archive.open(name) as member:
                 if member.read(4) != b"\x7fELF":
                     continue
-                member.seek(0)
-                # Seeking back in a zip member unpacks it again each time.
-                with tempfile.TemporaryFile() as file:
-                    shutil.copyfileobj(member, file)
-                    try:
-                        versions = list(_needed_versions(ELFFile(file)))
-                    except ELFError:
-                        continue  # data that only starts like a library; no loader takes it
-            matches = filter(None, map(_GLIBC.match, versions))
-            yield from ((Release.parse(match[1]), name) for match in matches)
-
-
-def _needed_versions(elf: ELFFile) -> Iterator[str]:
-    for section in elf.iter_sections():
-        if isinstance(section, GNUVerNeedSection):
-            for _, versions in section.iter_versions():
-                yield from (version.name for version in versions)
+            with tempfile.TemporaryDirectory() as folder:
+                yield from filter(None, [read_binary(Path(archive.extract(name, folder)))])

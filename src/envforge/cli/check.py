@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from envforge.cli import console
+from envforge.cli import console, tables
 from envforge.cli import source_options as source
 from envforge.cli import target_options as on
 
@@ -67,7 +67,6 @@ def check(
     from envforge.hardware.selection import TargetFlags
     from envforge.model.sources import Sources
     from envforge.report import check as check_report
-    from envforge.report import grid
     from envforge.sources.selection import parse_cutoff
     from envforge.system.settings import Settings
 
@@ -97,12 +96,12 @@ def check(
         extras=extra or (),
         progress=console.progress,
     )
-    for warning in outcome.warnings:
+    for warning in check_report.warnings(outcome):
         console.warn(warning)
     if as_json or output_format is source.Format.JSON:
         console.print_json(check_report.outcome_json(outcome))
     elif output_format is source.Format.MARKDOWN:
         print("\n".join(check_report.markdown_lines(outcome)))
     else:
-        grid.show(check_report.text_lines(outcome))
+        tables.show(check_report.text_lines(outcome))
     raise typer.Exit(0 if outcome.ok else 1)

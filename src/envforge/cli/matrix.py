@@ -1,18 +1,13 @@
 """`envforge matrix show`, `measure` and `update`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from envforge.cli import console
+from envforge.cli import console, tables
 from envforge.cli import source_options as source
 from envforge.cli import target_options as on
 from envforge.errors import InputError, OutsideError
-
-if TYPE_CHECKING:
-    from envforge.hardware.selection import TargetFlags
-    from envforge.matrix.verdict import Driver
-    from envforge.model.target import Gpu
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -50,8 +45,11 @@ def show(
       envforge matrix show pytorch --gpu v100 --gpu h100 --driver 535
     """
     from envforge.commands import matrix_show as overview
+    from envforge.compat.cuda import ANY_DRIVER
     from envforge.hardware.selection import TargetFlags
     from envforge.matrix.store import Matrix
+    from envforge.model.framework import TORCH
+    from envforge.model.roles import family_of
     from envforge.report import grid
     from envforge.report import matrix as matrix_report
     from envforge.system.settings import Settings
@@ -59,61 +57,34 @@ def show(
     flags = TargetFlags(
         tuple(gpu or ()), driver, cuda, glibc, platform, target=target, targets_file=targets_file
     )
-    gpus, level, only = _narrowing(flags, strict_driver)
+    view = overview.View.of(flags, strict_driver=strict_driver)
+    gpus, only = view.target.gpus, view.platform
     matrix = Matrix(Settings.load())
     names = [] if name else overview.gpu_package_names(matrix)
-    has_torch = "torch" in map(overview.family_of, names)
-    wanted = [name] if name else ["torch"] if has_torch else names
+    has_torch = TORCH in map(family_of, names)
+    wanted = [name] if name else [TORCH] if has_torch else names
     builds = {build: None for one in wanted for build in overview.builds_named(matrix, one)}
     runs = list(overview.runs_of(build for build in builds if only in (None, build.platform)))
     if as_json:
         document = {
             "gpus": [{"name": gpu.name, "arch": gpu.capability.arch} for gpu in gpus],
-            "builds": matrix_report.runs_json(runs, gpus, level),
+            "builds": matrix_report.runs_json(runs, view),
         }
         console.print_json(document if name else {**document, "packages": names})
         return
-    lines = list(matrix_report.runs_lines(runs, gpus, level)) if runs else []
+    lines = list(matrix_report.runs_lines(runs, view)) if runs else []
     if not runs:
         lines += grid.wrapped(
             f"The matrix has no such build{f' for {only}' if only else ''}; "
             "`envforge matrix update` measures more."
         )
-    elif level == _newest_driver():
+    elif view.target.cuda == ANY_DRIVER:
         lines.append("With a driver new enough for each build; --driver or --cuda judges that too.")
     else:
-        lines.append(f"With a driver for CUDA {level.cuda}.")
-    if others := [other for other in names if has_torch and overview.family_of(other) != "torch"]:
+        lines.append(f"With a driver for CUDA {view.target.cuda}.")
+    if others := [other for other in names if has_torch and family_of(other) != TORCH]:
         lines += ["", *grid.wrapped(f"For another, give its name: {', '.join(others)}")]
-    grid.show(iter(lines))
-
-
-def _newest_driver() -> "Driver":
-    from envforge.matrix.verdict import Driver
-    from envforge.model.release import Release
-
-    return Driver(Release(99, 99))
-
-
-def _narrowing(flags: "TargetFlags", strict: bool) -> tuple[list["Gpu"], "Driver", str | None]:
-    """The GPUs, the driver and the platform to show. What is not stated narrows nothing."""
-    from envforge.hardware import drivers
-    from envforge.hardware.description import parse_description
-    from envforge.hardware.gpus import typical_gpus
-    from envforge.hardware.selection import select_targets
-    from envforge.matrix.verdict import Driver
-
-    stated = parse_description(
-        driver=flags.driver, cuda=flags.cuda, glibc=flags.glibc, platform=flags.platform
-    )
-    gpus, version, platform = typical_gpus(), stated.driver, stated.platform
-    cuda = stated.cuda or (drivers.cuda_of_driver(version) if version else None)
-    if flags.gpus or flags.target:
-        (target,) = select_targets(flags)
-        gpus, platform = list(target.gpus) or gpus, target.platform
-        if flags.target:
-            cuda, version = target.cuda, target.driver
-    return gpus, Driver(cuda, version, strict) if cuda else _newest_driver(), platform
+    tables.show(lines)
 
 
 @app.command()
@@ -137,11 +108,10 @@ def measure(
       envforge matrix measure https://example.org/linux-64/tool-1.0-cuda_0.conda --quick
       envforge matrix measure "$CONDA_PREFIX" --json
     """
-
-    from envforge.hardware.gpus import typical_gpus
+    from envforge.commands.matrix_show import View
+    from envforge.hardware.selection import TargetFlags
     from envforge.matrix.location import is_prefix, measure_location, measure_prefix
     from envforge.matrix.store import Matrix
-    from envforge.report import grid
     from envforge.report import matrix as matrix_report
     from envforge.system.settings import Settings
 
@@ -152,11 +122,11 @@ def measure(
         sizes: list[int] = []
         build = measure_location(location, Matrix(Settings.load()), sizes.append, full=not quick)
         document = {**build.to_json(), "measuring_bytes": sum(sizes)}
-        lines = matrix_report.measurement_lines(build, typical_gpus(), _newest_driver())
+        lines = matrix_report.measurement_lines(build, View.of(TargetFlags()))
     if as_json:
         console.print_json(document)
     else:
-        grid.show(lines)
+        tables.show(lines)
 
 
 @app.command()
@@ -186,11 +156,11 @@ def update(
       envforge matrix update --dry-run
       envforge matrix update my-kernels -c https://example.org/channel --no-index
     """
-    from envforge.commands.matrix_show import family_of
     from envforge.commands.matrix_update import update_matrix, with_aliases
     from envforge.hardware.description import parse_description
     from envforge.model.platform import Platform
     from envforge.model.request import Request
+    from envforge.model.roles import family_of
     from envforge.model.sources import Sources
     from envforge.sources.catalogue import tracked_builds
     from envforge.sources.selection import combine, parse_cutoff

@@ -3,21 +3,69 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import groupby
+from typing import Self
 
-from envforge.data import load_facts
+from envforge.compat.cuda import ANY_DRIVER, is_specialised
+from envforge.compat.environment import Environment
+from envforge.compat.evaluate import evaluate
+from envforge.compat.evidence import Evidence, Observation
+from envforge.compat.violations import Basis, Verdict
 from envforge.errors import InputError
-from envforge.matrix import verdict as rules
-from envforge.matrix.judge import CPU_BUILD
+from envforge.hardware import drivers
+from envforge.hardware.description import Description, complete_target, parse_description
+from envforge.hardware.gpus import typical_gpus
+from envforge.hardware.selection import TargetFlags, select_targets
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.store import Matrix
-from envforge.matrix.verdict import Driver, GpuCode, Ruling
-from envforge.model.package import version_key
-from envforge.model.release import Capability
-from envforge.model.roles import Role, project_name, role_of
-from envforge.model.toolkits import Toolkit
+from envforge.model.package import Package, version_key
+from envforge.model.platform import Platform
+from envforge.model.policy import Policy
+from envforge.model.roles import Role, family_of, package_facts, project_name, role_of
+from envforge.model.target import Gpu, Target
+
+
+@dataclass(frozen=True)
+class View:
+    """The GPUs, the driver and the platform to show. What is not stated narrows nothing."""
+
+    target: Target
+    policy: Policy
+    platform: Platform | None
+
+    @classmethod
+    def of(cls, flags: TargetFlags, *, strict_driver: bool = False) -> Self:
+        stated = parse_description(
+            driver=flags.driver, cuda=flags.cuda, glibc=flags.glibc, platform=flags.platform
+        )
+        gpus, driver, platform = tuple(typical_gpus()), stated.driver, stated.platform
+        cuda = stated.cuda or (drivers.cuda_of_driver(driver) if driver else None)
+        if flags.gpus or flags.target:
+            (chosen,) = select_targets(flags)
+            gpus, platform = chosen.gpus or gpus, chosen.platform
+            if flags.target:
+                cuda, driver = chosen.cuda, chosen.driver
+        target = replace(
+            complete_target(Description()), gpus=gpus, cuda=cuda or ANY_DRIVER, driver=driver
+        )
+        return cls(target, Policy(strict_driver=strict_driver), platform)
+
+    def verdicts(self, build: Measurement) -> dict[Gpu, Verdict]:
+        """Those of an environment that holds this build alone. One with no GPU code fails."""
+        package = Package(
+            manager="pip" if build.filename.endswith(".whl") else "conda",
+            name=build.name,
+            version=build.version,
+            url=f"matrix:///{build.platform}/{build.filename}",
+            depends=("cuda-version",) if build.cuda else (),  # a row keeps no dependencies
+        )
+        evidence = Evidence()
+        evidence.add(package, Observation(build, Basis.MEASURED))
+        found = evaluate(Environment([package]), self.target, evidence, self.policy)
+        judged = {result.gpu: result.verdict for result in (*found.results, *found.shortfalls)}
+        return dict.fromkeys(self.target.gpus, Verdict.FAILS) | judged
 
 
 @dataclass(frozen=True)
@@ -35,34 +83,14 @@ class Run:
         return list(dict.fromkeys(build.version for build in self.builds))
 
 
-def ruling_on(build: Measurement, gpu: Capability, driver: Driver) -> Ruling:
-    toolkit = Toolkit.parse(build.cuda) if build.cuda else None
-    if build.has_kernels:
-        code = GpuCode(
-            sass=build.sass, ptx=build.ptx, partial_sass=build.partial_sass, toolkit=toolkit
-        )
-        return rules.rule(code, gpu, driver)
-    if _compiles_at_run_time(build):
-        return rules.rule_on_runtime_ptx(toolkit, gpu, driver)
-    return CPU_BUILD
-
-
-def _compiles_at_run_time(build: Measurement) -> bool:
-    return build.writes_ptx or bool(build.cuda and role_of(build.name) is Role.RUNTIME_COMPILED)
-
-
-def family_of(name: str) -> str:
-    """One name for torch, pytorch and libtorch; or for cudnn, libcudnn and nvidia-cudnn-cu12."""
-    return re.sub(r"^(nvidia-|lib)|-cu\d\d$", "", project_name(name))
-
-
 def gpu_package_names(matrix: Matrix) -> list[str]:
     """The cache also remembers packages that turned out to have no GPU code."""
     return [name for name in matrix.names() if any(map(_has_code, matrix.builds(name)))]
 
 
 def _has_code(build: Measurement) -> bool:
-    return build.has_kernels or _compiles_at_run_time(build)
+    writes_ptx = build.writes_ptx or (build.cuda and role_of(build.name) is Role.RUNTIME_COMPILED)
+    return build.has_kernels or bool(writes_ptx)
 
 
 def builds_named(matrix: Matrix, name: str) -> list[Measurement]:
@@ -82,7 +110,7 @@ def builds_named(matrix: Matrix, name: str) -> list[Measurement]:
 
 def runs_of(builds: Iterable[Measurement]) -> Iterator[Run]:
     """In order of source, platform, name and version."""
-    lanes, holders = defaultdict(list), load_facts("packages")["kernels_in"]
+    lanes, holders = defaultdict(list), package_facts().kernels_in
     for build in (variant for one in builds for variant in one.variants()):
         # conda's pytorch keeps its kernels in libtorch, and is no CPU build for that.
         if _has_code(build) or not (build.cuda and build.name in holders):
@@ -96,7 +124,7 @@ def runs_of(builds: Iterable[Measurement]) -> Iterator[Run]:
 
 def _code(build: Measurement) -> tuple[object, ...]:
     """All that a verdict rests on, so that a run's first build speaks for it."""
-    partial = build.partial_sass if rules.is_specialised(build.sass) else ()
+    partial = build.partial_sass if is_specialised(build.sass) else ()
     return build.sass, build.ptx, partial, build.writes_ptx
 
 

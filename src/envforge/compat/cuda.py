@@ -9,6 +9,8 @@ from envforge.model.package import version_key
 from envforge.model.release import Capability, Release
 from envforge.model.toolkits import Toolkit, is_in_table, toolkit_facts, toolkit_targets
 
+ANY_DRIVER = Release(99, 99)  # the CUDA level of a driver that is new enough for every build
+
 
 @dataclass(frozen=True, kw_only=True)
 class GpuCode:

@@ -1,12 +1,12 @@
 """An environment under evaluation, and what the rules share about it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 from envforge.compat.builds import Judge, toolkit_of
-from envforge.compat.violations import Result
+from envforge.compat.violations import Reason, Result
 from envforge.matrix.measurement import Measurement
 from envforge.model.framework import frameworks
 from envforge.model.names import Names
@@ -25,6 +25,33 @@ class SourceBuild:
     versions: str = ""  # those that the recipe is written for
     needs: tuple[str, ...] = ()  # pip requirements
     is_allowed: bool = True  # False under --no-build
+    archs: tuple[str, ...] | None = None  # what a lock says that it is compiled for
+    wheel: Package | None = None  # the result, once it is compiled
+    needs_kernels: bool = False  # that wheel must hold GPU code
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Why a locked package cannot be judged by its file, or has no file that would install."""
+
+    package: Package
+    reason: Reason
+    candidates: tuple[Package, ...] = ()  # the builds that it may be
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockTraits:
+    """What a lock leaves open. A solve settles all of this, so only `check` has any."""
+
+    gaps: Sequence[Gap] = ()
+    stand_ins: Collection[Package] = ()  # each stands for a like build, so its verdict is inferred
+    without_metadata: Collection[Package] = ()  # wheels whose dependencies are not known
+    unpinned: Collection[str] = ()  # projects that are there in no known version
+    harmless: Sequence[Package] = ()  # not pinned or not found, but known to have no GPU code
+    is_closed: bool = True  # it lists all that the packages declare that they need
+    is_pip_list: bool = False  # pip adds what such a list leaves out, unless it has hashes
+    has_hashes: bool = False
+    is_ours: bool = False  # envforge wrote it, and has read its source releases
 
 
 @dataclass(frozen=True)
@@ -33,10 +60,12 @@ class Environment:
 
     packages: Sequence[Package]
     source_builds: Sequence[SourceBuild] = ()
+    lock: LockTraits | None = None
+    overwritten: Sequence[Package] = ()  # installed, and then put out of use by one of `packages`
 
     def copies_of(self, project: str) -> list[Package]:
         """In the order of installing, so the last is the one in use."""
-        return [package for package in self.packages if project_name(package.name) == project]
+        return [p for p in (*self.overwritten, *self.packages) if project_name(p.name) == project]
 
     def holder_of(self, package: Package) -> Package:
         """The package that holds this one's kernels; itself if there is no other."""

@@ -2,30 +2,36 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from envforge.compat import gpu_code, imports, links, source_builds
+from envforge.compat import gpu_code, imports, links, locks, source_builds, symbols
 from envforge.compat.builds import Judge
 from envforge.compat.environment import Case, Environment, FrameworkBuild
 from envforge.compat.evidence import Evidence
-from envforge.compat.violations import Result, Severity, Verdict, Violation
+from envforge.compat.gaps import Violates
+from envforge.compat.violations import Basis, Result, Severity, Verdict, Violation
 from envforge.model.policy import Policy
-from envforge.model.target import Target
+from envforge.model.target import Gpu, Target
 
 Rule = Callable[[Case], Iterable[Violation]]
 
 # The search mends the first error that it is given, so the rules that matter most come first.
 RULES: tuple[Rule, ...] = (
     links.extensions_fit,
+    symbols.configs_fit,
+    symbols.symbols_resolve,
     links.frameworks_present,
     links.one_copy_each,
     imports.needs_met,
     links.glibc_suffices,
     source_builds.recipes_fit,
+    source_builds.wheels_hold_code,
     gpu_code.optional_code,
     gpu_code.toolkit_limits,
     gpu_code.framework_libraries,
     gpu_code.cuda_plugins,
     gpu_code.unopened_files,
+    locks.omissions,
 )
 
 
@@ -34,6 +40,7 @@ class Assessment:
     results: Sequence[Result]  # a verdict for each GPU package on each GPU
     violations: Sequence[Violation]
     frameworks: Mapping[str, FrameworkBuild]  # those in the environment, by name
+    shortfalls: Sequence[Result] = ()  # the verdicts on optional code that are only worth a note
 
     @property
     def refused(self) -> list[Result]:
@@ -50,6 +57,15 @@ class Assessment:
     def of_severity(self, severity: Severity) -> list[Violation]:
         return [violation for violation in self.violations if violation.severity is severity]
 
+    def with_errors(self, gpus: Sequence[Gpu]) -> list[Result]:
+        """The verdicts, with each error as a refusal of its package on each of `gpus`."""
+        rows = {(result.package, result.gpu): result for result in self.results}
+        for error, gpu in product(self.errors, gpus):
+            row = rows.pop((error.package, gpu), None)
+            reason = Violates(error, row.reason if row and row.refused else None)
+            rows[error.package, gpu] = Result(error.package, gpu, reason, Basis.INFERRED, True)
+        return list(rows.values())
+
 
 def evaluate(
     environment: Environment, target: Target, evidence: Evidence, policy: Policy
@@ -57,10 +73,14 @@ def evaluate(
     """Apply every rule. It is pure: what the evidence lacks is `unknown`, and nothing is read."""
     case = Case(environment, Judge(target, policy, evidence))
     case.results = [r for package in case.packages for r in gpu_code.results_for(package, case)]
+    if lock := environment.lock:
+        case.results = locks.revised_results(case, lock)
+    violations = [violation for rule in RULES for violation in rule(case)]
     return Assessment(
         [result for result in case.results if not gpu_code.is_optional_shortfall(result)],
-        [violation for rule in RULES for violation in rule(case)],
+        list(locks.qualified(violations, case, lock)) if lock else violations,
         case.frameworks,
+        list(filter(gpu_code.is_optional_shortfall, case.results)),
     )
 
 
@@ -68,5 +88,7 @@ def measure_and_evaluate(environment: Environment, judge: Judge) -> Assessment:
     """Gather the evidence that could change the answer, and then `evaluate`."""
     packages, evidence = environment.packages, judge.evidence
     evidence.gather(p for p in packages if judge.needs_measuring(p, environment.runtime(p.manager)))
+    for gap in environment.lock.gaps if environment.lock and judge.target.gpus else ():
+        evidence.gather(filter(judge.needs_measuring, locks.candidates_of(gap, environment)))
     evidence.gather(links.unread_frameworks(Case(environment, judge)))
     return evaluate(environment, judge.target, evidence, judge.policy)

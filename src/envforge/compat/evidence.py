@@ -1,12 +1,14 @@
 """What has been read from the packages: all that the rules may know beyond their metadata."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from envforge.compat.violations import Basis
-from envforge.matrix.measurement import Measurement, ReadFailure
+from envforge.matrix.binary import Binary, Symbols
+from envforge.matrix.measurement import BuildConfig, Measurement, ReadFailure
 from envforge.matrix.measurer import Measurer
 from envforge.matrix.siblings import siblings
 from envforge.model.package import Package
@@ -32,6 +34,10 @@ class Evidence:
         self._observed: dict[str, Observation] = {}  # by URL, and by sha256
         self._added: defaultdict[str, list[Measurement]] = defaultdict(list)  # by name
         self._bundled: dict[Package, Observation] = {}
+        # What is known only of packages that are on disk, installed or just built.
+        self.binaries: dict[Package, Sequence[Binary]] = {}
+        self.symbols: dict[Path, Symbols] = {}  # those in a framework's namespaces, by library
+        self.configs: dict[Package, BuildConfig] = {}
 
     def add(self, package: Package, observation: Observation) -> None:
         for key in filter(None, (package.url, package.sha256)):

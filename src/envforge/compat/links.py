@@ -53,6 +53,7 @@ class TwoMpis(Violation, frozen=True):
 class NeedsGlibc(Violation, frozen=True, kw_only=True):
     needed: Release
     present: Release
+    file: str | None = None  # the binary that needs it, where the binaries were read
 
 
 class UnstatedSeries(Doubt, frozen=True):
@@ -163,10 +164,16 @@ def one_copy_each(case: Case) -> Iterator[Violation]:
 
 
 def glibc_suffices(case: Case) -> Iterator[Violation]:
-    for package in case.packages:
-        needed = stated_glibc(package, case.target.platform)
-        if needed and needed > case.target.glibc:
-            yield NeedsGlibc(package=package, needed=needed, present=case.target.glibc)
+    """A package's binaries outrank its metadata, where they were read."""
+    target, read = case.target, case.evidence.binaries
+    wheels = filter(None, (build.wheel for build in case.environment.source_builds))
+    for package in (*case.packages, *wheels):
+        needed, file = stated_glibc(package, target.platform), None
+        if package in read:
+            needs = ((glibc, one.path.name) for one in read[package] if (glibc := one.glibc))
+            needed, file = max(needs, default=(None, None))
+        if needed and needed > target.glibc:
+            yield NeedsGlibc(package=package, needed=needed, present=target.glibc, file=file)
 
 
 def stated_glibc(package: Package, platform: Platform) -> Release | None:

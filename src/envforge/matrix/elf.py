@@ -1,9 +1,8 @@
-"""What the dynamic loader reads in a library or a program."""
+"""The one reader of ELF files: a library's needs, its symbol versions and its symbols."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +10,15 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
+from envforge.matrix.binary import Binary, Symbols
+from envforge.model.platform import PLATFORM_NAMES
+
 _SYMBOL = struct.Struct("<IBxH16x")  # Elf64_Sym: name, binding and type, section
 _SECTION = struct.Struct("<4xI56x")  # Elf64_Shdr: type
 _DYNAMIC, _DYNSYM, _VERDEF, _VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
 _GLOBAL = 1
 _WEAK_VERSION = 2
 _DAMAGE = (ELFError, ConstructError, OSError, ValueError, OverflowError, struct.error)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Binary:
-    path: Path
-    machine: str
-    needed: tuple[str, ...]
-    rpath: tuple[Path, ...]  # searched before LD_LIBRARY_PATH
-    runpath: tuple[Path, ...]  # searched after it
-    version_needs: tuple[tuple[str, str], ...]  # (library, version)
-    has_kernels: bool
-
-
-@dataclass(frozen=True)
-class Symbols:
-    imported: frozenset[str] = frozenset()  # without the weak ones, which may stay unresolved
-    exported: frozenset[str] = frozenset()
 
 
 @contextmanager
@@ -72,7 +57,7 @@ def read_binary(path: Path) -> Binary | None:
         runpath = _folders(values("runpath"), path)
         return Binary(
             path=path,
-            machine=str(elf["e_machine"]),
+            platform=PLATFORM_NAMES.get(str(elf["e_machine"]).removeprefix("EM_").lower()),
             needed=tuple(values("needed")),
             rpath=() if runpath else _folders(values("rpath"), path),
             runpath=runpath,
@@ -95,9 +80,9 @@ def defined_versions(path: Path) -> frozenset[str] | None:
     return None
 
 
-def read_symbols(path: Path, starting: tuple[bytes, ...]) -> Symbols:
+def read_symbols(path: Path, prefixes: Iterable[str]) -> Symbols:
     """The table is unpacked here: pyelftools takes over a second for libtorch_cpu's alone."""
-    imported, exported = set(), set()
+    imported, exported, starting = set(), set(), tuple(map(str.encode, prefixes))
     with suppress(*_DAMAGE), _opened(path) as elf:
         for table in _sections(elf, _DYNSYM):
             names = table.stringtable.data()

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO
 
-from envforge.matrix.measurement import Measurement, Method
+from envforge.matrix.binary import ABI_MARKS
+from envforge.matrix.measurement import BuildConfig, Measurement, Method
 from envforge.matrix.scan import Scan, is_binary
 from envforge.model.archs import Arch, sort_archs
 from envforge.model.framework import TORCH, framework_of, frameworks
 from envforge.model.package import Package, normalize
-from envforge.model.profile import profile_of
-from envforge.model.roles import Role
+from envforge.model.platform import PYTHONS, Platform
+from envforge.model.profile import may_hold_gpu_code, profile_of
+from envforge.model.release import Release
 from envforge.sources.archive import Member, conda_members, wheel_members
 from envforge.sources.metadata import index_json, wheel_metadata
 from envforge.sources.package_file import open_package, with_checked_hash
 from envforge.system.http import ByteCounter, Http
-from envforge.system.settings import ambient
 
 # Below this, one download that the hash can vouch for costs less than many range requests.
 _SMALL_PACKAGE = 4 << 20
@@ -26,14 +27,11 @@ _PEEKED_LIBRARIES = 3
 _GPU_FILE = re.compile(r"cuda|cudnn|cublas|nccl|nvrtc|libc10|torch|gpu|\.(cubin|fatbin|ptx)$")
 # A static CUDA runtime leaves no name among the imports, but few others import all of these.
 _STATIC_CUDART = (b"\0dlvsym\0", b"\0mkfifo\0", b"\0shm_open\0")
-_GPU_IMPORT = re.compile(rb"libcud(a|art)[.-]|__cudaRegister|libnvrtc|libc10|libtorch")
+_CUDA_IMPORT = r"libcud(a|art)[.-]|__cudaRegister|libnvrtc"
 _ARCH_LIST = re.compile(rb"((?:(?:sm|compute)_\d{2,3}[af]? )+(?:sm|compute)_\d{2,3}[af]?)\0")
 
 
-def measure(
-    package: Package, count: ByteCounter, http: Http | None = None, *, full: bool = False
-) -> Measurement:
-    http = http or ambient().http  # TRANSITIONAL default
+def measure(package: Package, count: ByteCounter, http: Http, *, full: bool = False) -> Measurement:
     whole = full or (package.size or _SMALL_PACKAGE) < _SMALL_PACKAGE
     with open_package(package, http, count, whole=whole) as file:
         return measure_open(package, file, whole=whole)
@@ -61,7 +59,7 @@ class Reading:
         self.is_torch = self.framework == TORCH
         self.cuda: str | None = None
         self.is_cpu_torch = False
-        self._torch: str | None = None
+        self._config: BuildConfig | None = None
         self._cxx_standard: int | None = None
 
     def scan(self, members: Iterable[Member], *, whole: bool) -> Measurement:
@@ -78,8 +76,7 @@ class Reading:
         if index := index_json([member]):
             self.package = replace(self.package, depends=index.depends or self.package.depends)
         elif member.name == "run_config.ini":
-            built_with = re.search(r"(?im)^PT_VERSION\s*=\s*(\d+\.\d+)", member.read_text())
-            self._torch = built_with[1] if built_with else None
+            self._config = parse_run_config(member.read_text())
         elif self.is_torch and f"/{member.path}".endswith("/torch/version.py"):
             cuda = re.search(r"(?m)^cuda\b.*= *(?:None|.(\d+\.\d+))", member.read_text())
             self.cuda = cuda[1] if cuda else None
@@ -98,9 +95,9 @@ class Reading:
         declared_cuda = str(profile.toolkit) if profile.toolkit else None
         if linked_cuda and declared_cuda and declared_cuda.split(".")[0] != linked_cuda:
             declared_cuda = None
-        abi = True if "new_abi" in shown else False if "old_abi" in shown else None
+        abi = next((abi for abi in ABI_MARKS if f"abi{abi:d}" in shown), None)
         stated = profile.built_against if profile.framework == linked else None
-        series = self._torch or (str(stated) if stated else None)
+        series = Release.parse(self._config.version) if self._config else stated
         by_toolkit = self.binaries.by_toolkit()
         return Measurement(
             source=package.source,
@@ -119,10 +116,23 @@ class Reading:
             writes_ptx=not core and "nvrtc_ptx" in markers and "nvrtc_cubin" not in markers,
             framework=linked,
             stable_abi=linked is not None and "stable" in shown and "unstable" not in shown,
-            built_against=series if linked else None,
+            built_against=str(series) if linked and series else None,
             cxx11_abi=abi,
             cxx_standard=self._cxx_standard,
         )
+
+
+def parse_run_config(text: str) -> BuildConfig | None:
+    """DeePMD-kit's run_config.ini."""
+    version = re.search(r"(?im)^PT_VERSION *= *(\d+\.\d+(\.\d+)?)", text)
+    abi = re.search(r"(?im)^PT_CXX11_ABI_FLAG *= *([01])", text)
+    return BuildConfig(TORCH, version[1], abi[1] == "1" if abi else None) if version else None
+
+
+def names_gpu_library(imports: bytes) -> bool:
+    """Whether a library's imports include CUDA or a framework."""
+    patterns = filter(None, (_CUDA_IMPORT, *(one.libraries for one in frameworks().values())))
+    return re.search("|".join(patterns).encode(), imports) is not None
 
 
 def _select(archs: Iterable[str], *, is_ptx: bool) -> tuple[str, ...]:
@@ -130,7 +140,12 @@ def _select(archs: Iterable[str], *, is_ptx: bool) -> tuple[str, ...]:
 
 
 def _measure_wheel(reading: Reading, members: list[Member], *, whole: bool) -> Measurement:
-    reading.package = replace(reading.package, depends=wheel_metadata(members).requires)
+    wheel = replace(reading.package, depends=wheel_metadata(members).requires)
+    # Most compiled wheels are for one Python and one platform, which settles their markers.
+    homes = [
+        (p, python) for p in Platform for python in PYTHONS if p.takes_wheel(wheel.filename, python)
+    ]
+    reading.package = wheel.on(*homes[0]) if len(homes) == 1 else wheel
     for member in members:
         reading.read_facts(member)
     binaries = sorted(
@@ -138,7 +153,7 @@ def _measure_wheel(reading: Reading, members: list[Member], *, whole: bool) -> M
     )
     if not whole and reading.is_torch and (found := _torch_shortcut(reading, binaries)):
         return found
-    if not whole and not _may_use_gpu(reading.package, binaries):
+    if not whole and not _is_worth_scanning(reading.package, binaries):
         return reading.result("contents")
     return reading.scan(binaries, whole=whole)
 
@@ -161,12 +176,11 @@ def _torch_shortcut(reading: Reading, binaries: list[Member]) -> Measurement | N
     return None
 
 
-def _may_use_gpu(package: Package, binaries: list[Member]) -> bool:
+def _is_worth_scanning(package: Package, binaries: list[Member]) -> bool:
     """Judge a large wheel by its metadata, its file names and its libraries' imports."""
-    profile = profile_of(package)
-    if profile.uses_cuda or profile.needs_framework or profile.role is not Role.OTHER:
-        return True
-    if any(_GPU_FILE.search(member.name.lower()) for member in binaries):
+    if may_hold_gpu_code(package) or any(
+        _GPU_FILE.search(member.name.lower()) for member in binaries
+    ):
         return True
     for member in binaries[:_PEEKED_LIBRARIES]:
         with member.open() as file:
@@ -182,4 +196,4 @@ def _imports_gpu_code(file: IO[bytes]) -> bool:
         data += chunk
         if b"\0GLIBC_2." in data:
             break
-    return bool(_GPU_IMPORT.search(data)) or all(name in data for name in _STATIC_CUDART)
+    return names_gpu_library(data) or all(name in data for name in _STATIC_CUDART)

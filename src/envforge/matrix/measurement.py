@@ -1,7 +1,7 @@
 """What was read from one file. This is the matrix's row, bundled or cached."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
@@ -86,6 +86,14 @@ class Measurement:
         for arch in set().union(build.sass, build.ptx, build.partial_sass, *libraries):
             Arch.parse(arch)  # raises ValueError for a damaged row
         return build
+
+
+class BuildConfig(NamedTuple):
+    """What a package's own configuration file says that it was compiled against."""
+
+    framework: str
+    version: str
+    cxx11_abi: bool | None
 
 
 @dataclass(frozen=True)

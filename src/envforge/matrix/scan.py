@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import IO
 
+from envforge.matrix.binary import ABI_MARKS, symbol_prefixes
 from envforge.matrix.fatbin import MAGIC, Container, read_containers
 from envforge.model.archs import Arch, best_arch, sort_archs
 from envforge.model.framework import frameworks
@@ -36,12 +37,15 @@ _LARGE_LIBRARY = 64 << 20
 @cache
 def _markers() -> dict[str, re.Pattern[bytes]]:
     """Strings to look for. A framework's are named "torch" for its libraries, and "torch.KIND"."""
-    found = dict(_MARKERS)
+    patterns = {}
     for name, framework in frameworks().items():
-        if framework.libraries:
-            found[name] = re.compile(rf"(?:{framework.libraries})\0".encode())
-        found |= {f"{name}.{kind}": re.compile(p.encode()) for kind, p in framework.symbols.items()}
-    return found
+        patterns[name] = framework.libraries and rf"(?:{framework.libraries})\0"
+        patterns[f"{name}.stable"] = framework.stable_prefix
+        patterns[f"{name}.unstable"] = framework.unstable_symbols
+        for abi, mark in ABI_MARKS.items() if framework.namespaces else ():
+            start = symbol_prefixes(framework)[0]
+            patterns[f"{name}.abi{abi:d}"] = rf"{start}\w{{0,200}}?(?:{mark.pattern})"
+    return _MARKERS | {name: re.compile(text.encode()) for name, text in patterns.items() if text}
 
 
 @dataclass

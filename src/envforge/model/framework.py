@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -29,13 +28,18 @@ class Framework(Facts, frozen=True):
     version_tag: str | None = None
     libraries: str | None = None
     kernel_libraries: str | None = None
-    symbols: dict[Literal["new_abi", "old_abi", "stable", "unstable"], str] = {}  # noqa: RUF012
+    namespaces: tuple[str, ...] = ()
+    stable_prefix: str | None = None
+    unstable_symbols: str | None = None
     needs_from_pypi: PypiNeeds | None = None
 
     def __post_init__(self) -> None:
-        patterns = (self.version_tag, self.libraries, self.kernel_libraries, *self.symbols.values())
+        patterns = (self.version_tag, self.libraries, self.kernel_libraries, self.unstable_symbols)
         for pattern in filter(None, patterns):
             re.compile(pattern)
+
+    def is_library(self, filename: str) -> bool:
+        return bool(self.libraries and re.fullmatch(self.libraries, filename))
 
     def is_brought_by(self, dependency: str) -> bool:
         return dependency in self.packages or dependency in self.metapackages

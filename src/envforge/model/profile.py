@@ -7,7 +7,7 @@ from functools import lru_cache
 from envforge.model.framework import Framework, frameworks
 from envforge.model.package import Package, normalize, requirement_name
 from envforge.model.release import Release
-from envforge.model.roles import Role, listed, package_facts, role_of
+from envforge.model.roles import Role, is_gpu_name, listed, package_facts, role_of
 from envforge.model.toolkits import Toolkit
 
 
@@ -37,8 +37,17 @@ _TOOLKIT_TAG = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1\d|9)(?:\.?(\d)(?!\d))?(?!
 _LOWER_BOUND = re.compile(r"(?<![<!\d.])(?:>=|==|=|\s)\s*(\d+)(?:\.(\d+))?")
 
 
-def is_cuda_dependency(name: str) -> bool:
-    return _CUDA_DEPENDENCY.match(name) is not None
+def may_hold_gpu_code(package: Package) -> bool:
+    """Whether it is a GPU package, by its name or by its metadata."""
+    return is_gpu_name(package.name) or profile_of(package).shows_gpu_code
+
+
+def may_use_gpu(package: Package) -> bool:
+    """Also true of pure Python, or a source release, that is for CUDA or needs a GPU package."""
+    has_toolkit = profile_of(package).toolkit is not None
+    return (
+        may_hold_gpu_code(package) or has_toolkit or any(map(is_gpu_name, package.dependency_names))
+    )
 
 
 def kernel_holder(package: Package) -> str | None:
@@ -60,7 +69,7 @@ def profile_of(package: Package) -> Profile:
         or role is Role.CORE_LIBRARY
         or "cuda" in tag
         or package.name in listed().part_of_toolkit
-        or any(map(is_cuda_dependency, package.dependency_names))
+        or any(map(_CUDA_DEPENDENCY.match, package.dependency_names))
     )
     framework, series = (None, None) if role is Role.FRAMEWORK else _framework_tie(package, tag)
     is_declared = framework is not None and any(
@@ -115,7 +124,8 @@ def _framework_tie(package: Package, tag: str) -> tuple[Framework | None, Releas
     for framework in frameworks().values():
         if match := framework.version_tag and re.search(framework.version_tag, tag):
             return framework, Release(*(int(number) for number in match.groups() if number))
-        for text in package.depends:
+        # A pin in an extra counts, and one for another kind of machine does not.
+        for text in (t for t in package.depends if t in package.required or "extra" in t):
             if framework.is_brought_by(name := requirement_name(text)):
                 if series := _pinned_series(text[len(name) :].partition(";")[0].strip(" ()")):
                     return framework, series

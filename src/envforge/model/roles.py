@@ -32,6 +32,7 @@ class NameLists(Facts, frozen=True):
     part_of_toolkit: Names
     follows_toolkit: Names
     asks_for_gpu: Names
+    holds_gpu_code: Names
     pyg_extensions: Names
     own_cuda_runtime: Names
     mpi: Names
@@ -81,6 +82,13 @@ def is_gpu_user(name: str) -> bool:
     """Whether naming this package asks for a GPU."""
     roles = (Role.FRAMEWORK, Role.CORE_LIBRARY, Role.GPU_PROGRAM, Role.RUNTIME_COMPILED)
     return role_of(name) in roles or name in listed().asks_for_gpu
+
+
+@cache
+def is_gpu_name(name: str) -> bool:
+    """Whether the name alone shows GPU code: a GPU user, or a library that one may bring along."""
+    is_library = role_of(name) in (Role.OPTIONAL, Role.TOOLKIT_LIBRARY)
+    return is_gpu_user(name) or is_library or name in listed().holds_gpu_code
 
 
 @cache

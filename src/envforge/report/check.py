@@ -1,23 +1,26 @@
 """What `check` says, as text, as Markdown and as JSON."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from envforge.commands.check.findings import Findings
-from envforge.commands.check.run import ALTERED, CheckOutcome
+from envforge.commands.check.environments import Found
+from envforge.commands.check.run import CheckOutcome, Findings
+from envforge.compat.violations import Basis, Result, Severity, Verdict
 from envforge.lock.conda_lock import target_to_json
-from envforge.matrix.report import Evidence, Result
-from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package
 from envforge.model.roles import Role, role_of
 from envforge.model.target import Target
 from envforge.report import grid
+from envforge.report.violations import describe, names_its_package, result_json
 
 # More packages than this that are unknown for one reason are named in a sentence, not in rows.
 _MAX_ROWS_FOR_ONE_REASON = 8
-_WORST_FIRST = (Verdict.FAILS, Verdict.UNKNOWN, Verdict.JIT, Verdict.NATIVE)
+_ALTERED = (
+    "the package list was changed after envforge wrote this lock, by hand or by another tool "
+    "such as conda-lock; run `envforge resolve` again"
+)
 
 
 def outcome_json(outcome: CheckOutcome) -> dict[str, Any]:
@@ -31,17 +34,18 @@ def outcome_json(outcome: CheckOutcome) -> dict[str, Any]:
         "was_altered": outcome.was_altered,
         "results": [
             {
-                **result.to_json(),
+                **result_json(result),
                 "refused": result.refused,
                 "target": findings.target.name,
-                "environment": findings.label or None,
+                "environment": _label(findings.found) or None,
             }
             for findings in outcome.findings
             for result in findings.results
         ],
-        "problems": outcome.problems,
-        "notes": outcome.notes,
-        "warnings": outcome.warnings,
+        "problems": [_ALTERED] * outcome.was_altered
+        + _once(map(describe, outcome.violations(Severity.ERROR))),
+        "notes": notes(outcome),
+        "warnings": warnings(outcome),
         "measuring_bytes": outcome.measuring_bytes,
     }
 
@@ -64,7 +68,7 @@ def text_lines(outcome: CheckOutcome) -> Iterator[str]:
         if reasons := list(_reasons(findings)):
             yield from (line for reason in reasons for line in grid.wrapped(reason))
             yield ""
-    for note in outcome.notes:
+    for note in notes(outcome):
         yield from grid.wrapped(f"note: {note}")
     yield from grid.wrapped(_conclusion(outcome))
 
@@ -83,8 +87,49 @@ def markdown_lines(outcome: CheckOutcome) -> Iterator[str]:
         if reasons := list(_reasons(findings)):
             yield from (f"- {plain(reason)}" for reason in reasons)
             yield ""
-    yield from (f"- warning: {plain(warning)}" for warning in outcome.warnings)
-    yield from (f"- note: {plain(note)}" for note in outcome.notes)
+    yield from (f"- warning: {plain(warning)}" for warning in warnings(outcome))
+    yield from (f"- note: {plain(note)}" for note in notes(outcome))
+
+
+def notes(outcome: CheckOutcome) -> list[str]:
+    texts: list[str] = []
+    for findings in outcome.findings:
+        found = findings.found
+        texts += found.listing.notes
+        if found.python and found.stands_for_others:
+            texts.append(
+                f"The wheels for Python {found.python} stand for the other Pythons that get the "
+                "same versions; choose one with --python."
+            )
+        for other in found.passed_over:
+            names = ", ".join(package.name for package in other.without_file)
+            texts.append(f"{_label(other)} is not checked: it has no file of {names}.")
+        texts += (f"{describe(one)}." for one in findings.assessment.of_severity(Severity.NOTE))
+    return _once(texts)
+
+
+def warnings(outcome: CheckOutcome) -> list[str]:
+    texts: list[str] = []
+    for found in (findings.found for findings in outcome.findings):
+        texts += found.listing.warnings
+        texts += (" ".join([error.message, *error.hints]) for error in found.outages)
+        texts += (
+            f"{wheel} is judged by another Python's wheel; one for {found.listing.python} may not "
+            "exist."
+            for wheel in sorted(found.builds.stand_ins, key=str)
+            if wheel.is_wheel
+        )
+    return _once([*texts, *(f"{describe(one)}." for one in outcome.violations(Severity.WARNING))])
+
+
+def _once(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+def _label(found: Found) -> str:
+    """Empty where the lock holds just this environment."""
+    name = found.listing.environment
+    return f"Python {found.python}" if found.python else name and f"environment {name}"
 
 
 def _markdown_verdict(result: Result) -> str:
@@ -107,9 +152,9 @@ def _sections(outcome: CheckOutcome) -> Iterator[tuple[Findings, str]]:
     for findings in outcome.findings:
         grouped, fresh = _by_package(findings), []
         for package, results in grouped.items():
-            rulings = tuple((r.gpu, r.verdict, r.evidence, r.reason) for r in results)
+            rulings = tuple((r.gpu, r.verdict, r.basis, describe(r.reason)) for r in results)
             key = (findings.target, str(package), package.manager, rulings)
-            if key not in seen or not findings.label.startswith("Python"):
+            if key not in seen or not findings.found.python:
                 fresh += results
             seen.add(key)
         repeated = len(grouped) - len({result.package for result in fresh})
@@ -118,7 +163,7 @@ def _sections(outcome: CheckOutcome) -> Iterator[tuple[Findings, str]]:
 
 
 def _heading(outcome: CheckOutcome, findings: Findings) -> str:
-    place = ", ".join(filter(None, (outcome.format, findings.label)))
+    place = ", ".join(filter(None, (outcome.format, _label(findings.found))))
     judged = len({result.package for result in findings.results})
     count = f"{findings.package_count} package{'s' * (findings.package_count != 1)}"
     with_code = f", {judged or 'none'} with a verdict" if findings.target.gpus else ""
@@ -130,14 +175,14 @@ def _name(package: Package) -> str:
 
 
 def _by_package(findings: Findings) -> dict[Package, list[Result]]:
-    """The worst first, and torch before the rest."""
+    """The worst first, and frameworks before the rest."""
     grouped = defaultdict(list)
     for result in findings.results:
         grouped[result.package].append(result)
 
     def order(package: Package) -> tuple[int, bool, str]:
-        worst = min(_WORST_FIRST.index(result.verdict) for result in grouped[package])
-        return worst, role_of(package.name) is not Role.FRAMEWORK, package.name
+        worst = max(list(Verdict).index(result.verdict) for result in grouped[package])
+        return -worst, role_of(package.name) is not Role.FRAMEWORK, package.name
 
     return {package: grouped[package] for package in sorted(grouped, key=order)}
 
@@ -146,15 +191,15 @@ def _rows(
     findings: Findings, escape: Callable[[str], str], cell: Callable[[Result], str]
 ) -> list[list[str]]:
     gpus, grouped = findings.target.gpus, _by_package(findings)
-    crowds = Counter(results[0].reason for results in grouped.values())
+    crowds = Counter(describe(results[0].reason) for results in grouped.values())
     rows = [["package", "evidence", *(escape(gpu.name) for gpu in gpus)]]
     for package, results in grouped.items():
-        is_unseen = all(result.evidence is Evidence.NONE for result in results)
-        is_crowded = crowds[results[0].reason] > _MAX_ROWS_FOR_ONE_REASON
+        is_unseen = all(result.basis is Basis.NONE for result in results)
+        is_crowded = crowds[describe(results[0].reason)] > _MAX_ROWS_FOR_ONE_REASON
         if is_unseen and is_crowded and role_of(package.name) is Role.OTHER:
             continue
         cells = {result.gpu: cell(result) for result in results}
-        evidence = "/".join(dict.fromkeys(result.evidence for result in results))
+        evidence = "/".join(dict.fromkeys(result.basis for result in results))
         rows.append([escape(_name(package)), evidence, *(cells.get(gpu, "-") for gpu in gpus)])
     return rows
 
@@ -168,15 +213,16 @@ def _reasons(findings: Findings) -> Iterator[str]:
             if result.verdict is not Verdict.NATIVE:
                 is_refused_jit = result.refused and result.verdict is Verdict.JIT
                 hint = "; refused without --allow-jit" if is_refused_jit else ""
-                gpus[result.verdict, result.reason + hint].append(result.gpu.name)
-        for (verdict, reason), names in gpus.items():
-            packages[verdict, reason, tuple(names)].append(str(package))
-    for (verdict, reason, on), names in packages.items():
+                gpus[
+                    result.verdict, describe(result.reason) + hint, names_its_package(result.reason)
+                ].append(result.gpu.name)
+        for ruling, names in gpus.items():
+            packages[*ruling, tuple(names)].append(str(package))
+    for (verdict, reason, is_named, on), names in packages.items():
         where = f" on {', '.join(on)}" if len(on) < len(findings.target.gpus) else ""
-        is_named = len(names) == 1 and reason.startswith(" ".join(names[0].split()[:2]) + " ")
         yield f"{verdict}{where}: {'' if is_named else ', '.join(names) + ': '}{reason}."
     if not findings.target.gpus:
-        yield from (f"fails: {problem}." for problem in findings.problems)
+        yield from (f"fails: {describe(error)}." for error in findings.assessment.errors)
 
 
 def _conclusion(outcome: CheckOutcome) -> str:
@@ -186,11 +232,11 @@ def _conclusion(outcome: CheckOutcome) -> str:
 
     refused = [result for result in outcome.results if result.refused]
     faults = [f"{count(refused)} refused"] if refused else []
-    if not refused and any(findings.problems for findings in outcome.findings):
+    if not refused and outcome.violations(Severity.ERROR):
         faults.append("the packages do not work together on this target")
     if outcome.unknown and not outcome.allow_unknown:
         faults.append(f"{count(outcome.unknown)} unknown (--allow-unknown accepts that)")
-    faults += [ALTERED] * outcome.was_altered
+    faults += [_ALTERED] * outcome.was_altered
     if faults:
         return f"FAILED: {'; '.join(faults)}."
     if outcome.unknown:

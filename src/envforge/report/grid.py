@@ -1,6 +1,5 @@
 """Tables and wrapped text for a terminal, a pipe or a Markdown page."""
 
-import os
 import re
 import shutil
 import sys
@@ -20,11 +19,6 @@ Row = Sequence[str]
 
 def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else PIPED_WIDTH
-
-
-def show(lines: Iterator[str]) -> None:
-    """Colour is dropped when the output is not a terminal."""
-    typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
 
 def wrapped(text: str, first: str = "", rest: str = "  ") -> list[str]:

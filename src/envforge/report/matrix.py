@@ -4,16 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from envforge.commands.matrix_show import Run, ruling_on
+from envforge.commands.matrix_show import Run, View
 from envforge.matrix.measurement import Measurement
-from envforge.matrix.verdict import Driver, Verdict
 from envforge.model.archs import sort_archs
 from envforge.model.package import version_key
-from envforge.model.target import Gpu
 from envforge.report import grid
 
 
-def runs_json(runs: Sequence[Run], gpus: Sequence[Gpu], driver: Driver) -> list[dict[str, Any]]:
+def runs_json(runs: Sequence[Run], view: View) -> list[dict[str, Any]]:
     return [
         {
             **{key: getattr(run.first, key) for key in ("name", "source", "platform", "cuda")},
@@ -22,20 +20,19 @@ def runs_json(runs: Sequence[Run], gpus: Sequence[Gpu], driver: Driver) -> list[
             "sass": run.first.sass,
             "ptx": run.first.ptx,
             "verdicts": {
-                gpu.capability.arch: ruling_on(run.first, gpu.capability, driver).verdict
-                for gpu in gpus
+                gpu.capability.arch: verdict for gpu, verdict in view.verdicts(run.first).items()
             },
         }
         for run in runs
     ]
 
 
-def runs_lines(runs: Sequence[Run], gpus: Sequence[Gpu], driver: Driver) -> Iterator[str]:
+def runs_lines(runs: Sequence[Run], view: View) -> Iterator[str]:
     """Verdicts are words where they fit the width, and one character each where they do not."""
+    gpus = view.target.gpus
 
     def shown(run: Run) -> tuple[str, ...]:
-        verdicts = (ruling_on(run.first, gpu.capability, driver).verdict for gpu in gpus)
-        return _title(run), run.first.cuda or "-", *verdicts
+        return _title(run), run.first.cuda or "-", *map(view.verdicts(run.first).__getitem__, gpus)
 
     # Runs that differ only on GPUs that are not shown would look like one row twice.
     titles, rows = [], []
@@ -68,9 +65,9 @@ def _title(run: Run) -> str:
     )
 
 
-def measurement_lines(build: Measurement, gpus: Sequence[Gpu], driver: Driver) -> Iterator[str]:
+def measurement_lines(build: Measurement, view: View) -> Iterator[str]:
     abi = None if build.cxx11_abi is None else f"_GLIBCXX_USE_CXX11_ABI={int(build.cxx11_abi)}"
-    torch = (
+    series = (
         "the stable C interface" if build.stable_abi else build.built_against or "version unknown"
     )
     standard = f"C++{build.cxx_standard}" if build.cxx_standard else None
@@ -83,16 +80,16 @@ def measurement_lines(build: Measurement, gpus: Sequence[Gpu], driver: Driver) -
         "PTX": " ".join(build.ptx) or ("written at run time" if build.writes_ptx else "none"),
         "partial": " ".join(build.partial_sass),
         "narrower": "; ".join(f"{n}: {' '.join(a)}" for n, a in build.narrower_libraries.items()),
-        "torch": torch if build.framework else None,
+        build.framework or "": series if build.framework else None,
         "C++": ", ".join(filter(None, (abi, standard))),
     }
     if build.by_toolkit:
         facts |= dict.fromkeys(("SASS", "PTX", "partial"))
         facts |= {f"CUDA {cuda}": " ".join(archs) for cuda, archs in build.by_toolkit.items()}
     elif build.has_kernels or build.writes_ptx:
-        verdicts = {gpu: ruling_on(build, gpu.capability, driver).verdict for gpu in gpus}
-        for verdict in Verdict:
-            facts[verdict] = ", ".join(gpu.name for gpu in gpus if verdicts[gpu] is verdict)
+        verdicts = view.verdicts(build)
+        for verdict in grid.SYMBOLS:
+            facts[verdict] = ", ".join(gpu.name for gpu in verdicts if verdicts[gpu] == verdict)
     yield build.filename
     for label, value in facts.items():
         yield from grid.wrapped(value, f"  {label:<10}", " " * 12) if value else ()

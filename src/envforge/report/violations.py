@@ -1,11 +1,30 @@
 """The sentence for each verdict and each violation. Nothing reads these but people."""
 
-from envforge.compat import builds, cuda, gpu_code, imports, links, source_builds
-from envforge.compat.violations import Need, Reason, Result, Violation
+from envforge.compat import (
+    builds,
+    cuda,
+    gaps,
+    gpu_code,
+    imports,
+    links,
+    locks,
+    source_builds,
+    symbols,
+)
+from envforge.compat.violations import Need, Reason, Result, Verdict, Violation
 from envforge.hardware.drivers import first_driver
 from envforge.matrix.measurement import ReadFailure
 from envforge.model.package import Package
 from envforge.model.release import Release
+
+_HASHED = " with a hash that the lock lists"
+_LOOKUP_FAILURES = {
+    "offline": "it is not in the matrix or the cache, and --offline forbids a look-up",
+    "channel": "its channel could not be read",
+    "index": "its index could not be read ({})",
+    "wheel": "its newest wheel could not be read",
+    "no-wheel": "no index in use has a wheel of it",
+}
 
 
 def describe(fact: Reason | Violation) -> str:
@@ -14,6 +33,13 @@ def describe(fact: Reason | Violation) -> str:
     if text is None:
         raise NotImplementedError(f"report/violations.py has no words for {type(fact).__name__}")
     return text
+
+
+def names_its_package(reason: Reason) -> bool:
+    """Whether `describe` gives a whole sentence, where most reasons leave the subject out."""
+    return isinstance(reason, gaps.Violates) and not (
+        reason.earlier or _predicate(reason.violation)
+    )
 
 
 def result_json(result: Result) -> dict[str, str]:
@@ -87,12 +113,61 @@ def _reason(reason: Reason) -> str | None:
             return f"{doubt}, and {host.package} may differ"
         case links.UnreadAbi(host):
             return f"the C++ ABI of {host.package} could not be read"
+        case gaps.LookupFailed(kind, detail):
+            return _LOOKUP_FAILURES[kind].format(detail)
+        case gaps.Unpinned(failure):
+            why = f", and {describe(failure)}" if failure else " to one version"
+            return f"it is not pinned{why}"
+        case gaps.BuildUnpinned(names):
+            return f"its build is not pinned, and conda may take any of {', '.join(names)}"
+        case gaps.Unlisted(asker):
+            return f"{asker} needs it, and the file does not pin it"
+        case gaps.NotFound("conda"):
+            return "no channel in use has this build"
+        case gaps.NotFound(_, by_hash, is_local):
+            hint = "; name its index, or pass --torch-index" * is_local
+            return f"no index in use has this version{_HASHED * by_hash}{hint}"
+        case gaps.NoFile(python, platform, by_hash):
+            return (
+                f"no file for {f'Python {python} on ' * bool(python)}{platform}{_HASHED * by_hash}"
+            )
+        case gaps.NoCandidateRuns(refusals):
+            each = "; ".join(f"{one.package.build}: {describe(one.reason)}" for one in refusals)
+            unless = " without --allow-jit" * any(one.verdict is Verdict.JIT for one in refusals)
+            return f"no build of this version runs{unless} ({each})"
+        case gaps.LibrariesLeftOut(names):
+            return (
+                f"it loads {' and '.join(names)} from nvidia-* wheels that the lock lacks, so it "
+                "imports only where the machine supplies them; lock again on Linux"
+            )
+        case gaps.NvrtcUnpinned():
+            return (
+                "it writes PTX at run time, and conda may give it an NVRTC that is newer than the "
+                "driver; pin cuda-version"
+            )
+        case gaps.ArchsUnstated():
+            return "the lock does not say what it is compiled for"
+        case gaps.CompiledFor(arch):
+            return f"is compiled for {arch} by its build script"
+        case gaps.CompiledForOthers(archs, gpu):
+            built = ", ".join(archs) or "the CPU"
+            return f"is compiled for {built} by its build script, which does not run on {gpu.arch}"
+        case gaps.Violates(violation, earlier):
+            text = _predicate(violation) or describe(violation)
+            return f"{describe(earlier)}; {text}" if earlier else text
     return None
+
+
+def _predicate(violation: Violation) -> str | None:
+    """The words without the package, for errors that many packages may share."""
+    if isinstance(violation, links.NeedsGlibc):
+        return f"needs glibc {violation.needed}, and the target has {violation.present}"
+    return describe(violation.reason) if isinstance(violation, locks.Uninstallable) else None
 
 
 def _violation(violation: Violation) -> str | None:
     package, other = violation.package, violation.other
-    it = f"{package.name} {package.version}"
+    it = f"{package.name} {package.version}".strip()
     match violation:
         case links.VersionMisfit(host=host, built_against=version):
             beside = "and cannot load into" if isinstance(version, Release) else "not"
@@ -114,8 +189,26 @@ def _violation(violation: Violation) -> str | None:
             return f"there are two {plural}, {copies}: one overwrites the other"
         case links.TwoMpis():
             return f"there are two MPIs: pip's {other} overwrites mpirun and libmpi of {package}"
-        case links.NeedsGlibc(needed=needed, present=present):
-            return f"{package} needs glibc {needed}, and the target has {present}"
+        case links.NeedsGlibc(file=None):
+            return f"{package} {_predicate(violation)}"
+        case links.NeedsGlibc(needed=needed, present=present, file=file):
+            return f"{file} needs glibc {needed}, but the target has {present}"
+        case symbols.MissingLibrary(file=file, library=library, lacks_cuda=lacks_cuda):
+            why = f", but {other} is a CPU build" if lacks_cuda else f"; {other} has none"
+            return f"{file} in {it} needs {library}{why}"
+        case symbols.UndefinedSymbols(host=host, file=file, example=name, count=count, own_abi=abi):
+            more = f" and {count - 1} more" * (count > 1)
+            flags = f"_GLIBCXX_USE_CXX11_ABI={int(bool(abi))}, where {host.name} has {int(not abi)}"
+            how = (
+                f"against another {host.name}" if abi is None else f"with another C++ ABI ({flags})"
+            )
+            lack = f"has the undefined symbol {name}{more}, which {other} does not export"
+            return f"{file} in {it} {lack}: it was built {how}"
+        case symbols.ConfigMisfit(config=config, is_abi=is_abi):
+            how = f"against {config.framework} {config.version}, but {other} is installed"
+            if is_abi:
+                how = f"with CXX11_ABI_FLAG={config.cxx11_abi:d}, but {other} has the other C++ ABI"
+            return f"{it} was built {how}, so its custom op cannot load"
         case links.UnprovenFit(doubt=doubt):
             return f"{package}: {describe(doubt)}"
         case imports.BadPair(need=need, pair=pair):
@@ -132,7 +225,11 @@ def _violation(violation: Violation) -> str | None:
             return f"the recipe covers {package.name}{covered}, not {it}"
         case source_builds.BuildNeeds(need=need):
             return f"{it} builds only with {_wanted(need, other)}"
-        case gpu_code.Unfit(reason=reason):
+        case source_builds.WheelLacksCode(gpu=gpu, library=holder, present=archs):
+            return f"{holder or 'it'} has no machine code for {gpu}, only {', '.join(archs)}"
+        case source_builds.WheelWithoutKernels():
+            return "it has no GPU code"
+        case gpu_code.Unfit(reason=reason) | locks.Uninstallable(reason=reason):
             return f"{package}: {describe(reason)}"
         case gpu_code.OptionalCodeShort(gpus=gpus, reason=reason):
             names = ", ".join(gpu.name for gpu in gpus)
@@ -153,6 +250,19 @@ def _violation(violation: Violation) -> str | None:
             return f"{library} in {it} has no code for {gpu}; the operations in it fail there"
         case gpu_code.MissingPlugin(extra=extra):
             return f"The {package.name} wheel has no CUDA code: ask for {package.name}[{extra}]"
+        case locks.Unconfirmed(error=error):
+            return f"Unless it is met elsewhere, {describe(error)}"
+        case locks.NewerThanAssumedGlibc(needed=needed, assumed=assumed, names=askers):
+            return (
+                f"glibc {needed} is needed, newer than the assumed {assumed}, by: "
+                f"{', '.join(askers)}. State the target's with --glibc"
+            )
+        case locks.StaysOnCpu():
+            return f"{package} is a CPU build, and will not use the GPU"
+        case locks.SourcesNotRead(names=unread):
+            return f"Installed from source, so not read: {', '.join(unread)}"
+        case locks.AssumedHarmless(names=unread):
+            return f"Not pinned or not found, and by metadata free of GPU code: {', '.join(unread)}"
     return None
 
 

@@ -7,24 +7,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from envforge.commands.check.builds import (
-    TOOLKIT_PARTS,
-    Builds,
-    MatrixBuild,
-    as_named,
-    as_unpinned,
-    may_hold_gpu_code,
-    shows_gpu,
-)
-from envforge.commands.check.lookups import OFFLINE, WORKERS, Lookups
-from envforge.data import load_facts
+from envforge.commands.check.builds import Builds, MatrixBuild, as_named, as_unpinned
+from envforge.commands.check.lookups import WORKERS, Lookups
+from envforge.compat.gaps import BuildUnpinned, LookupFailed, NotFound, Unpinned
 from envforge.errors import EnvforgeError, OutsideError
 from envforge.lock.listing import Pin
-from envforge.matrix.siblings import build_number, build_of
+from envforge.matrix.siblings import build_number, build_of, siblings
 from envforge.model.package import Package, normalize, requirement_name, version_key
 from envforge.model.platform import Platform
-from envforge.model.profile import profile_of
-from envforge.model.roles import role_of
+from envforge.model.profile import may_hold_gpu_code, may_use_gpu, profile_of
+from envforge.model.roles import TOOLKIT_PARTS, package_facts, role_of
 from envforge.system.network import local_path
 
 if TYPE_CHECKING:
@@ -32,15 +24,15 @@ if TYPE_CHECKING:
 
 
 class CondaPins:
-    def __init__(self, lookups: Lookups, platform: str, pins: Sequence[Pin]) -> None:
+    def __init__(self, lookups: Lookups, platform: Platform, pins: Sequence[Pin]) -> None:
         self._lookups = lookups
         self._platform = platform
         self._pins = {pin.name: pin for pin in pins}
         self._channels: dict[Pin, CondaChannels] = {}
-        self._failures: dict[Pin, str] = {}
+        self._failures: dict[Pin, LookupFailed] = {}
         self._candidates: dict[str, list[Package]] = {}
         self._matches: dict[str, frozenset[Package]] = {}
-        self.warnings: list[str] = []
+        self.outages: list[OutsideError] = []
 
     def builds(self) -> Builds:
         pins = list(self._pins.values())
@@ -84,13 +76,13 @@ class CondaPins:
         if not pin.build:
             return None
         file = pin.files[0] if pin.files else self._in_matrix_channel(pin)
-        holder = self._pins.get(load_facts("packages")["kernels_in"].get(pin.name, ""))
+        holder = self._pins.get(package_facts().kernels_in.get(pin.name, ""))
         if holder and holder.version == pin.version:
             return replace(file or as_named(pin), depends=(holder.name,))
         if role_of(pin.name) in TOOLKIT_PARTS or (file and file.platform == "noarch"):
             return file or as_named(pin)
         matrix = self._lookups.matrix
-        is_known = file and (matrix.find(file) or matrix.siblings(file, bundled_only=True))
+        is_known = file and (matrix.find(file) or siblings(file, matrix.bundled(file.name)))
         return file if is_known else None
 
     def _in_matrix_channel(self, pin: Pin) -> Package | None:
@@ -120,12 +112,12 @@ class CondaPins:
             by_sources[self._sources_of(pin)].append(pin)
         for names, group in by_sources.items():
             sources = replace(self._lookups.sources, channels=names)
-            channels = CondaChannels(sources, Platform(self._platform), self._lookups.settings)
+            channels = CondaChannels(sources, self._platform, self._lookups.settings)
             try:
                 channels.load([pin.name for pin in group], recursive=False)
             except OutsideError as error:
-                self.warnings.append(" ".join([error.message, *error.hints]))
-                reason = OFFLINE if sources.offline else "its channel could not be read"
+                self.outages.append(error)
+                reason = LookupFailed("offline" if sources.offline else "channel")
                 self._failures |= dict.fromkeys(group, reason)
                 continue
             for pin in group:
@@ -171,16 +163,15 @@ class CondaPins:
         has_code = any(map(may_hold_gpu_code, candidates))
         if {candidate.version for candidate in candidates} != {pin.version}:
             if has_code:
-                builds.leave_open(as_unpinned(pin), "it is not pinned to one version")
+                builds.leave_open(as_unpinned(pin), Unpinned())
             else:
                 builds.add_harmless(as_unpinned(pin), best)
         elif has_code and len(kinds := _one_of_each_kind(candidates)) > 1:
-            names = ", ".join(kind.build for kind in kinds)
-            reason = f"its build is not pinned, and conda may take any of {names}"
+            reason = BuildUnpinned(tuple(kind.build for kind in kinds))
             builds.leave_open(as_named(pin), reason, *kinds)
         else:
             builds.packages.append(best)
-            builds.stand_ins.add(best)
+            builds.stand_ins.append(best)
 
     def _narrow(self, pins: Sequence[Pin]) -> None:
         """Drop the builds that other pins rule out. No solve: each test looks one step away."""
@@ -237,12 +228,12 @@ class CondaPins:
     def _add_unlisted(self, builds: Builds, pin: Pin) -> None:
         package = pin.files[0] if pin.files else as_named(pin)
         others = self._channels[pin].builds(pin.name) if pin in self._channels else []
-        if others and not shows_gpu(package) and not any(map(may_hold_gpu_code, others)):
+        if others and not may_use_gpu(package) and not any(map(may_hold_gpu_code, others)):
             builds.add_harmless(package if pin.build else as_unpinned(pin))
         elif pin.version:
-            builds.leave_open(package, self._failures.get(pin, "no channel in use has this build"))
+            builds.leave_open(package, self._failures.get(pin, NotFound("conda")))
         else:
-            builds.leave_open(package, "it is not pinned to one version")
+            builds.leave_open(package, Unpinned())
 
 
 def _one_of_each_kind(candidates: Sequence[Package]) -> list[Package]:

@@ -4,34 +4,59 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import product
 
-from envforge.commands.check.builds import Builds, Gap, MatrixBuild, is_gpu_name
+from envforge.commands.check.builds import Builds, MatrixBuild
 from envforge.commands.check.conda_pins import CondaPins
 from envforge.commands.check.lookups import WORKERS, Lookups
 from envforge.commands.check.pip_pins import PipPins
+from envforge.compat.environment import Environment, Gap, LockTraits, SourceBuild
+from envforge.compat.gaps import NoFile, Unlisted
+from envforge.errors import OutsideError
 from envforge.lock.listing import Listing
-from envforge.matrix.verdict import Verdict
+from envforge.model.framework import frameworks
+from envforge.model.lock import Lock
 from envforge.model.package import Package
-from envforge.model.roles import Role, project_name, role_of
+from envforge.model.release import Release
+from envforge.model.roles import Role, is_gpu_name, project_name, role_of
 from envforge.model.target import Target
 
 
 @dataclass
-class Environment:
-    label: str  # empty where the lock holds just this one
+class Found:
+    """One of a lock's environments, with its builds."""
+
     listing: Listing
     builds: Builds
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    python: Release | None  # set where the lock allows several, and pip's files depend on it
+    stands_for_others: bool  # other Pythons get the same versions
+    outages: Sequence[OutsideError]  # channels that could not be read
+    passed_over: list["Found"] = field(default_factory=list)  # Pythons that lack a file
 
     @property
-    def missing_files(self) -> list[Gap]:
-        return [gap for gap in self.builds.gaps if gap.verdict is Verdict.FAILS]
+    def without_file(self) -> list[Package]:
+        return [gap.package for gap in self.builds.gaps if isinstance(gap.reason, NoFile)]
+
+    def environment(self, lock: Lock | None) -> Environment:
+        """`lock` is the conda-lock.yml that it came from, if it did."""
+        builds, specs, target = self.builds, self.listing.request.pip, lock and lock.target
+        archs = tuple(sorted({gpu.capability.arch for gpu in target.gpus})) if target else None
+        traits = LockTraits(
+            gaps=builds.gaps,
+            stand_ins=set(builds.stand_ins),
+            without_metadata=set(builds.without_metadata),
+            unpinned=builds.unpinned,
+            harmless=builds.harmless,
+            is_closed=self.listing.is_closed,
+            is_pip_list=bool(specs),
+            has_hashes=any(spec.hashes for spec in specs),
+            is_ours=bool(lock and lock.provenance),
+        )
+        sources = [SourceBuild(one, archs=archs) for one in (lock.source_builds if lock else ())]
+        return Environment(builds.packages, sources, traits)
 
 
-def find_environments(
-    listings: Sequence[Listing], lookups: Lookups, target: Target
-) -> list[Environment]:
+def find_environments(listings: Sequence[Listing], lookups: Lookups, target: Target) -> list[Found]:
     """Of the Pythons that get the same versions, the one with the most wheels stands for all."""
     pins = [pin for pin in listings[0].pins if pin.manager == "conda"]
     conda = CondaPins(lookups, target.platform, pins)
@@ -47,20 +72,9 @@ def find_environments(
         builds = Builds(list(listing.packages)) + from_conda + from_pip
         if builds.specimens or not listing.is_closed:
             builds.gaps += _unlisted_needs(builds, pip)
-        label = f"environment {listing.environment}" if listing.environment else ""
-        if from_pip.packages or from_pip.gaps:
-            label = f"Python {listing.python}" if len(listings) > 1 else label
-        notes, warnings = list(listing.notes), [*listing.warnings, *conda.warnings]
-        warnings += [
-            f"{wheel} is judged by another Python's wheel; one for {listing.python} may not exist."
-            for wheel in sorted(from_pip.stand_ins, key=str)
-        ]
-        if label and len(group) > 1:
-            notes.append(
-                f"The wheels for Python {listing.python} stand for the other Pythons that get "
-                "the same versions; choose one with --python."
-            )
-        environments.append(Environment(label, listing, builds, notes, warnings))
+        has_pip = from_pip.packages or from_pip.gaps
+        python = listing.python if has_pip and len(listings) > 1 else None
+        environments.append(Found(listing, builds, python, len(group) > 1, conda.outages))
     return _installable(environments)
 
 
@@ -81,41 +95,37 @@ def _best_python(group: Sequence[Listing], pip: PipPins) -> tuple[Listing, Build
         pip.look_up(builds.wanted)
 
 
-def _installable(environments: list[Environment]) -> list[Environment]:
+def _installable(environments: list[Found]) -> list[Found]:
     """`>=3.9` also allows Pythons that have no wheels yet, which is no fault of the lock."""
-    whole = [e for e in environments if e.listing.environment or not e.missing_files]
-    for environment in environments if whole else ():
-        if not any(environment is kept for kept in whole):
-            names = ", ".join(gap.package.name for gap in environment.missing_files)
-            whole[0].notes.append(f"{environment.label} is not checked: it has no file of {names}.")
+    whole = [one for one in environments if one.listing.environment or not one.without_file]
+    if whole:
+        whole[0].passed_over = [one for one in environments if one not in whole]
     return whole or environments
 
 
 def _unlisted_needs(builds: Builds, pip: PipPins) -> Iterator[Gap]:
     """A GPU package that comes in as a dependency is as unpinned as can be."""
-    present = {project_name(p.name) for p in builds.packages} | builds.unpinned
+    present = {*(project_name(package.name) for package in builds.packages), *builds.unpinned}
     packages = [*builds.packages, *builds.specimens]
-    if "torch" not in present:
-        for package in packages:
-            if isinstance(package, MatrixBuild) and package.name.startswith("torch"):
-                yield _unlisted("torch", package)
+    if present.isdisjoint(frameworks()):
+        # The matrix keeps no dependencies, but torchvision and its like are named for theirs.
+        for package, name in product(packages, frameworks()):
+            if isinstance(package, MatrixBuild) and package.name.startswith(name):
+                yield _unlisted(name, package)
                 return
         wheels = [p for p in packages if p.is_wheel and not isinstance(p, MatrixBuild)]
         with ThreadPoolExecutor(WORKERS) as pool:
             packages = [*packages, *filter(None, pool.map(pip.requirements, wheels))]
     for package in packages:
-        for name in sorted(package.dependency_names):
-            is_key = is_gpu_name(name) and role_of(name) not in (
-                Role.OPTIONAL,
-                Role.TOOLKIT_LIBRARY,
-            )
-            # A pip torch pins its own CUDA libraries, and is built to go with them.
-            is_pinned_by_torch = package.is_wheel and role_of(package.name) is Role.FRAMEWORK
-            if is_key and not is_pinned_by_torch and project_name(name) not in present:
+        # A framework's wheel pins its own CUDA libraries, and is built to go with them.
+        if package.is_wheel and role_of(package.name) is Role.FRAMEWORK:
+            continue
+        for name in filter(is_gpu_name, sorted(package.dependency_names)):
+            is_minor = role_of(name) in (Role.OPTIONAL, Role.TOOLKIT_LIBRARY)
+            if not is_minor and project_name(name) not in present:
                 present.add(project_name(name))
                 yield _unlisted(name, package)
 
 
 def _unlisted(name: str, asker: Package) -> Gap:
-    package = Package(manager=asker.manager, name=name, version="")
-    return Gap(package, f"{asker.name} needs it, and the file does not pin it")
+    return Gap(Package(manager=asker.manager, name=name, version=""), Unlisted(asker.name))

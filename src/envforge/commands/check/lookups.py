@@ -8,7 +8,6 @@ from envforge.sources.contents import Contents
 from envforge.sources.indexes import PipIndexes
 
 WORKERS = 8
-OFFLINE = "it is not in the matrix or the cache, and --offline forbids a look-up"
 
 
 class Lookups:

@@ -9,26 +9,17 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envforge.commands.check.builds import (
-    TOOLKIT_PARTS,
-    Builds,
-    Gap,
-    MatrixBuild,
-    as_named,
-    as_unpinned,
-    is_gpu_name,
-    may_hold_gpu_code,
-    shows_gpu,
-)
-from envforge.commands.check.lookups import OFFLINE, WORKERS, Lookups
+from envforge.commands.check.builds import Builds, MatrixBuild, as_named, as_unpinned
+from envforge.commands.check.lookups import WORKERS, Lookups
+from envforge.compat.environment import Gap
+from envforge.compat.gaps import LookupFailed, NoFile, NotFound, Unpinned
 from envforge.engines.pip_urls import index_urls
 from envforge.errors import OutsideError
 from envforge.lock.listing import Pin
-from envforge.matrix.verdict import Verdict
 from envforge.model.package import Package, version_key
-from envforge.model.profile import profile_of
+from envforge.model.profile import may_hold_gpu_code, may_use_gpu, profile_of
 from envforge.model.release import Release
-from envforge.model.roles import listed, role_of
+from envforge.model.roles import TOOLKIT_PARTS, is_gpu_name, listed, role_of
 from envforge.model.target import Target
 from envforge.sources import torch_index
 
@@ -42,7 +33,7 @@ class PipPins:
         self._target = target
         self._at_hand: dict[Pin, list[Package]] = {}
         self._listed: dict[Pin, list[Package]] = {}
-        self._failures: dict[Pin, str] = {}
+        self._failures: dict[Pin, LookupFailed] = {}
         self._newest: dict[Pin, Package] = {}
 
     def builds(self, pins: Iterable[Pin], python: Release | None) -> Builds:
@@ -81,12 +72,11 @@ class PipPins:
             package = replace(file, depends=pin.depends) if pin.depends else file
             builds.packages.append(package)
             if pin.depends is None:
-                builds.without_metadata.add(package)
+                builds.without_metadata.append(package)
             builds.second_choices += any(_merit(other) > _merit(file) for other in files)
             return
-        hashed = " with a hash that the lock lists" if pin.hashes else ""
-        machine = f"Python {python} on " * bool(python) + self._target.platform
-        builds.gaps.append(Gap(as_named(pin), f"no file for {machine}{hashed}", Verdict.FAILS))
+        reason = NoFile(python, self._target.platform, by_hash=bool(pin.hashes))
+        builds.gaps.append(Gap(as_named(pin), reason))
 
     def _add_unlisted(self, builds: Builds, pin: Pin, python: Release | None) -> None:
         named = as_named(pin)
@@ -98,28 +88,26 @@ class PipPins:
             self._add_best(builds, pin, known, python)
         elif pin in self._failures and (sibling := self._best(known, None)):
             builds.packages.append(sibling)
-            builds.stand_ins.add(sibling)
+            builds.stand_ins.append(sibling)
             builds.second_choices += 1
-        elif is_looked_up and pin.depends is not None and not shows_gpu(named):
+        elif is_looked_up and pin.depends is not None and not may_use_gpu(named):
             builds.add_harmless(named)
         elif pin in self._failures:
             builds.leave_open(named, self._failures[pin])
         else:
-            hashed = " with a hash that the lock lists" if pin.hashes else ""
-            hint = "; name its index, or pass --torch-index" if "+" in pin.version else ""
-            builds.leave_open(named, f"no index in use has this version{hashed}{hint}")
+            builds.leave_open(named, NotFound("pip", bool(pin.hashes), "+" in pin.version))
 
     def _add_unpinned(self, builds: Builds, pin: Pin) -> None:
         package = as_unpinned(pin)
         newest = self._newest.get(pin)
         if may_hold_gpu_code(package) or (newest and may_hold_gpu_code(newest)):
-            builds.leave_open(package, "it is not pinned to one version")
+            builds.leave_open(package, Unpinned())
         elif newest:
             builds.add_harmless(package, newest)
         else:
             if pin not in self._failures:
                 builds.wanted.append(pin)
-            builds.leave_open(package, f"it is not pinned, and {self._failures.get(pin)}")
+            builds.leave_open(package, Unpinned(self._failures.get(pin)))
 
     def _best(self, files: Iterable[Package], python: Release | None) -> Package | None:
         """A wheel that needs too new a glibc still beats a source archive, and is reported."""
@@ -181,8 +169,10 @@ class PipPins:
         try:
             files = [*self._own_index_files(pin), *self._lookups.indexes.builds(pin.name)]
         except OutsideError as error:
-            outage = f"its index could not be read ({_host_fault(error)})"
-            self._failures[pin] = OFFLINE if self._lookups.sources.offline else outage
+            outage = LookupFailed("index", _host_fault(error))
+            self._failures[pin] = (
+                LookupFailed("offline") if self._lookups.sources.offline else outage
+            )
             return
         files = list(wanted.filter(files, key=lambda file: file.version))
         if pin.version:
@@ -193,9 +183,9 @@ class PipPins:
             if read := self.requirements(newest):
                 self._newest[pin] = read
             else:
-                self._failures[pin] = "its newest wheel could not be read"
+                self._failures[pin] = LookupFailed("wheel")
         else:
-            self._failures[pin] = "no index in use has a wheel of it"
+            self._failures[pin] = LookupFailed("no-wheel")
 
     def _own_index_files(self, pin: Pin) -> list[Package]:
         """With --torch-index, a local version such as +cu118 names the index to look in."""

@@ -1,35 +1,42 @@
 """One run of `check`: read the file, choose the targets, judge each environment on each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
-from envforge.commands.check.environments import find_environments
-from envforge.commands.check.findings import Findings, examine
+from envforge.commands.check.environments import Found, find_environments
 from envforge.commands.check.lookups import Lookups
+from envforge.compat.builds import Judge
+from envforge.compat.evaluate import Assessment, measure_and_evaluate
+from envforge.compat.evidence import Evidence
+from envforge.compat.violations import Result, Severity, Verdict, Violation
 from envforge.errors import InputError
 from envforge.hardware.selection import TargetFlags, select_targets
 from envforge.lock.formats import Format, LockFile, open_lock
 from envforge.lock.listing import Choice
 from envforge.lock.location import lock_path
-from envforge.matrix.judge import Judge
 from envforge.matrix.measurer import Measurer, Progress, quiet
-from envforge.matrix.report import Result
 from envforge.matrix.store import Matrix
-from envforge.matrix.verdict import Verdict
 from envforge.model.lock import LOCK_FILENAME, Provenance
 from envforge.model.policy import Policy
 from envforge.model.release import Release
 from envforge.model.sources import Sources
+from envforge.model.target import Target
 from envforge.sources.selection import combine
 from envforge.system.settings import Settings
 
-ALTERED = (
-    "the package list was changed after envforge wrote this lock, by hand or by another tool "
-    "such as conda-lock; run `envforge resolve` again"
-)
+
+@dataclass(frozen=True)
+class Findings:
+    """One environment on one target."""
+
+    target: Target
+    found: Found
+    package_count: int
+    results: list[Result]  # an error shows here too, as a refusal on each GPU
+    assessment: Assessment
 
 
 @dataclass(kw_only=True)
@@ -44,8 +51,8 @@ class CheckOutcome:
 
     @property
     def ok(self) -> bool:
-        is_refused = self.problems or any(result.refused for result in self.results)
-        return not is_refused and (self.allow_unknown or not self.unknown)
+        is_refused = self.violations(Severity.ERROR) or any(row.refused for row in self.results)
+        return not (is_refused or self.was_altered) and (self.allow_unknown or not self.unknown)
 
     @property
     def results(self) -> list[Result]:
@@ -55,18 +62,8 @@ class CheckOutcome:
     def unknown(self) -> list[Result]:
         return [result for result in self.results if result.verdict is Verdict.UNKNOWN]
 
-    @property
-    def problems(self) -> list[str]:
-        found = (problem for findings in self.findings for problem in findings.problems)
-        return [ALTERED] * self.was_altered + list(dict.fromkeys(found))
-
-    @property
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for findings in self.findings for note in findings.notes))
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(dict.fromkeys(text for findings in self.findings for text in findings.warnings))
+    def violations(self, severity: Severity) -> list[Violation]:
+        return [one for each in self.findings for one in each.assessment.of_severity(severity)]
 
 
 def check_file(
@@ -90,17 +87,15 @@ def check_file(
     targets, sources = targets or TargetFlags(), sources or Sources()
     own_locks = _locks_by_target(Path(path), targets)
     file = next(iter(own_locks.values()), None) or open_lock(lock_path(Path(path)))
-    choice = Choice(
-        platform="", python=_parse_python(python), environments=(*environments,), extras=(*extras,)
-    )
+    choice = Choice(python=_parse_python(python), environments=(*environments,), extras=(*extras,))
     _refuse_idle_choices(file, choice)
     shown = Path(path) if own_locks else file.path
     outcome = CheckOutcome(path=shown, format=file.format, allow_unknown=allow_unknown)
     stored = None if targets.given() else _stored(file)
     outcome.uses_stored_target = stored is not None
-    measurer = Measurer(
-        Matrix(settings), offline=sources.offline, outage_is_fatal=False, progress=progress
-    )
+    matrix = Matrix(settings)
+    measurer = Measurer(matrix, offline=sources.offline, outage_is_fatal=False, progress=progress)
+    evidence = Evidence(measurer, use_cache=True)
     for target in [stored.target] if stored else select_targets(targets):
         file = own_locks.get(target.name, file)
         own = _stored(file) if own_locks else stored
@@ -108,14 +103,10 @@ def check_file(
         policy = Policy(
             allow_jit=allow_jit or kept.allow_jit, strict_driver=strict_driver or kept.strict_driver
         )
-        _check_on(
-            outcome,
-            file,
-            replace(choice, platform=target.platform),
-            sources,
-            Judge(target, policy, measurer),
-            progress,
-        )
+        judge, choice = Judge(target, policy, evidence), replace(choice, platform=target.platform)
+        outcome.findings += _check_on(file, choice, judge, sources, matrix, progress)
+        lock = file.conda_lock(target.platform)
+        outcome.was_altered |= bool(lock and lock.was_altered)
     outcome.measuring_bytes = measurer.downloaded_bytes
     return outcome
 
@@ -135,24 +126,23 @@ def _stored(file: LockFile) -> Provenance | None:
 
 
 def _check_on(
-    outcome: CheckOutcome,
-    file: LockFile,
-    choice: Choice,
-    flags: Sources,
-    judge: Judge,
-    progress: Progress,
-) -> None:
-    listings, lock = file.listings(choice), file.conda_lock(choice.platform)
+    file: LockFile, choice: Choice, judge: Judge, flags: Sources, matrix: Matrix, progress: Progress
+) -> Iterator[Findings]:
+    listings, lock, target = file.listings(choice), file.conda_lock(choice.platform), judge.target
     if not any(listing.packages or listing.pins for listing in listings):
         raise InputError(
             f"{file.path} lists no packages for {choice.platform}.",
             "Check that this is the file you meant, and that it is whole.",
         )
-    sources = combine(flags, listings[0].request, judge.matrix.settings)[0]
-    lookups = Lookups(sources, judge.matrix, progress)
-    outcome.was_altered |= bool(lock and lock.was_altered)
-    for environment in find_environments(listings, lookups, judge.target):
-        outcome.findings.append(examine(judge, environment, lock))
+    sources = combine(flags, listings[0].request, matrix.settings)[0]
+    lookups = Lookups(sources, matrix, progress)
+    for found in find_environments(listings, lookups, target):
+        environment = found.environment(lock)
+        assessment = measure_and_evaluate(environment, judge)
+        count = sum(
+            map(len, (found.listing.packages, found.listing.pins, environment.source_builds))
+        )
+        yield Findings(target, found, count, assessment.with_errors(target.gpus), assessment)
 
 
 def _parse_python(text: str | None) -> Release | None:

@@ -1,148 +1,125 @@
-"""The matrix's verdicts, with the installed files as their evidence."""
+"""compat's verdicts on an installed environment, as findings with a code and a remedy."""
 
-import mmap
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
+from envforge.compat import imports, links, symbols
+from envforge.compat.builds import CpuBuild
+from envforge.compat.cuda import ANY_DRIVER
+from envforge.compat.environment import Environment
+from envforge.compat.evaluate import evaluate
+from envforge.compat.evidence import Evidence
+from envforge.compat.violations import Result, Severity, Verdict
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
-from envforge.diagnose.doctor.subject import Subject, is_assumed
-from envforge.matrix.environment import judge_environment
-from envforge.matrix.fatbin import MAGIC, CorruptBinary
-from envforge.matrix.installed import Installed, measure_installed
-from envforge.matrix.judge import CPU_BUILD, Judge
-from envforge.matrix.measurement import Measurement
-from envforge.matrix.measurer import Measurer
-from envforge.matrix.pairs import Conflict
-from envforge.matrix.report import Report, Result
-from envforge.matrix.store import Matrix
-from envforge.matrix.verdict import Verdict
+from envforge.diagnose.doctor.subject import Subject
+from envforge.hardware.detection import detect_host
+from envforge.model.framework import TORCH
 from envforge.model.package import Package
 from envforge.model.policy import Policy
-from envforge.model.profile import kernel_holder, profile_of
-from envforge.model.release import Release
-from envforge.model.roles import Role, conda_name, listed
+from envforge.model.profile import kernel_holder
+from envforge.model.roles import Role, conda_name, role_of
 from envforge.model.target import Gpu, Target
+from envforge.report.violations import describe
 
-_ANY_DRIVER = Release(99, 0)
-_GPU_OR_TORCH = re.compile(r"libcud(a|art)[.-]|libnvrtc|libc10|libtorch")
-_SMALL_FILE = 4 << 20
-
-
-class InstalledMatrix(Matrix):
-    """Measures each package from its files when it is first asked about, and stores nothing."""
-
-    def __init__(self, subject: Subject) -> None:
-        super().__init__()
-        self.damage: dict[Package, str] = {}
-        self._subject = subject
-        self._installed = {one.package: one for one in subject.in_use}
-        self._measured: dict[Package, Measurement | None] = {}
-
-    def find(self, package: Package) -> Measurement | None:
-        if package not in self._measured:
-            self._measured[package] = self._measure(self._installed[package])
-        return self._measured[package]
-
-    def siblings(self, package: Package, *, bundled_only: bool = False) -> list[Measurement]:
-        return []
-
-    def _measure(self, installed: Installed) -> Measurement | None:
-        package, role = installed.package, profile_of(installed.package).role
-        if role in (Role.TOOLKIT_TOOL, Role.TOOLKIT_LIBRARY):
-            return None
-        if package.name in listed().follows_toolkit or package.platform == "noarch":
-            return None
-        if role is Role.OTHER and not self._may_hold_gpu_code(installed):
-            installed = replace(installed, files=())
-        try:
-            measured = measure_installed(installed)
-        except (CorruptBinary, OSError) as error:
-            self.damage[package] = str(error)
-            return None
-        # With its libraries gone, a CUDA build must not pass for a CPU one.
-        is_hollow = role is not Role.OTHER and not installed.binaries and measured.cuda
-        return None if is_hollow and not kernel_holder(package) else measured
-
-    def _may_hold_gpu_code(self, installed: Installed) -> bool:
-        binaries = self._subject.binaries[installed]
-        if any(b.has_kernels or any(map(_GPU_OR_TORCH.match, b.needed)) for b in binaries):
-            return True
-        return any(map(_is_small_with_kernels, installed.binaries))
-
-
-class _InstalledMeasurer(Measurer):
-    def __init__(self, matrix: InstalledMatrix) -> None:
-        super().__init__(matrix, offline=True)
-        self._damage = matrix.damage
-
-    def measure_missing(self, packages: Iterable[Package]) -> None:
-        """Nothing is missing: the matrix measures as it is asked."""
-
-    def failure(self, package: Package) -> str | None:
-        if profile_of(package).role is Role.OTHER and package not in self._damage:
-            return None
-        return self._damage.get(package, "its libraries are missing").rstrip(".")
-
-
-def _is_small_with_kernels(path: Path) -> bool:
-    try:
-        if not 0 < path.stat().st_size < _SMALL_FILE:
-            return False
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            return data.find(MAGIC) >= 0
-    except OSError:
-        return False
+_UPDATE_DRIVER = "Update the driver, or lock builds for this one"
+# These have findings of their own, but for the last: once installed, pip's refusal is no fault.
+_REPORTED_APART = (
+    links.Misfit,
+    links.TwoFrameworks,
+    links.NeedsGlibc,
+    imports.NvrtcTooNew,
+    imports.OutdatedMetadata,
+)
 
 
 class Builds:
     """One environment's builds against one target."""
 
     def __init__(
-        self, subject: Subject, matrix: InstalledMatrix, target: Target, policy: Policy
+        self, subject: Subject, evidence: Evidence, target: Target, policy: Policy
     ) -> None:
-        self._subject, self._matrix, self._target, self._policy = subject, matrix, target, policy
-        # Judged again without the driver, to tell its faults from those of the GPU code.
-        unlimited = replace(target, cuda=_ANY_DRIVER, driver=None) if target.gpus else target
-        self._with_any_driver = self._judge(unlimited)
-        self._with_driver = self._judge(target)
-        self._knows_driver = not is_assumed(target, "--driver")
-        self.report = self._with_driver if self._knows_driver else self._with_any_driver
+        self._subject, self._evidence, self._target = subject, evidence, target
+        packages = [one.package for one in subject.in_use]
+        environment = Environment(
+            packages, overwritten=[one.package for one in subject.overwritten]
+        )
+        self._with_driver = evaluate(environment, target, evidence, policy)
+        # Judged again without the driver, to tell its faults from those of the builds.
+        unlimited = replace(target, cuda=ANY_DRIVER, driver=None) if target.gpus else target
+        self._any_driver = evaluate(environment, unlimited, evidence, policy)
+        self.frameworks = self._any_driver.frameworks
 
-    def _judge(self, target: Target) -> Report:
-        judge = Judge(target, self._policy, _InstalledMeasurer(self._matrix))
-        return judge_environment(judge, [one.package for one in self._subject.in_use])
-
-    @property
-    def misfits(self) -> dict[Package, Conflict]:
-        """Extensions that, by their metadata or their imports' names, do not fit the torch."""
-        return {c.package: c for c in self._with_any_driver.conflicts if c.is_misfit}
+    def link_findings(self) -> Iterator[Finding]:
+        """Second copies and misfits, which are the same on every target."""
+        misfits: defaultdict[Package, list[links.Misfit]] = defaultdict(list)
+        for error in self._any_driver.errors:
+            if isinstance(error, links.Misfit):
+                misfits[error.package].append(error)
+            elif isinstance(error, links.TwoFrameworks):
+                yield self._two_copies(error)
+        yield from map(self._misfit, misfits.values())
 
     def diagnosis(self) -> Diagnosis:
-        findings = [*self._damaged(), *self._code_faults(), *self._pairs()]
-        notes = [*self.report.warnings, *self._unknown()]
-        skipped = []
-        if self._knows_driver:
-            findings += self._driver_faults()
+        knows_driver = not self._target.is_assumed("driver")
+        judged = self._with_driver if knows_driver else self._any_driver
+        warnings = self._with_driver.of_severity(Severity.WARNING)
+        diagnosis = Diagnosis(
+            [*self._damaged(), *self._code_faults(), *self._other_errors()],
+            [f"{describe(warning)}." for warning in warnings]
+            + [f"{r.package} could not be judged: {describe(r.reason)}." for r in judged.unknown],
+        )
+        if knows_driver:
+            diagnosis.findings += self._driver_faults()
         else:
-            skipped.append("The driver's version: pass --driver or --cuda.")
-            notes += [f"With an old driver: {fault.cause}" for fault in self._driver_faults()]
-        return Diagnosis(findings, [*notes, *self.report.notes], skipped)
+            diagnosis.skipped.append("The driver's version: pass --driver or --cuda.")
+            diagnosis.notes += [f"With an old driver: {f.cause}" for f in self._driver_faults()]
+        diagnosis.notes += [f"{describe(note)}." for note in judged.of_severity(Severity.NOTE)]
+        diagnosis.extend(self._glibc())
+        return diagnosis
 
-    def _finding(self, code: str, cause: str, advice: str) -> Finding:
-        command = self._subject.relock_command(self._target)
+    def _finding(self, code: str, cause: str, advice: str, *flags: str) -> Finding:
+        command = self._subject.relock_command(self._target, *flags)
         return Finding(code=code, cause=cause, advice=advice, command=command)
 
+    def _two_copies(self, error: links.TwoFrameworks) -> Finding:
+        last, first = (f"{one} from {one.manager}" for one in (error.package, error.other) if one)
+        copies = "torches" if error.framework == TORCH else f"copies of {error.framework}"
+        return self._finding(
+            "two-torches" if error.framework == TORCH else "two-frameworks",
+            f"There are two {copies}: {last} overwrites {first}. What was installed for one does "
+            "not fit the other, and their files may be mixed.",
+            f"Make a new environment in which conda and pip share one {error.framework}",
+        )
+
+    def _misfit(self, errors: list[links.Misfit]) -> Finding:
+        """One for a package. What its symbols show comes last, and outranks its metadata."""
+        name, host = errors[0].package.name, errors[0].host.name
+        if stated := next((e for e in errors if isinstance(e, symbols.ConfigMisfit)), None):
+            advice = f"Install the {host} that it was built with, or rebuild it against this one"
+            cause = f"{describe(stated)}."
+            return self._finding("deepmd-torch-mismatch", cause, advice, "--build", "deepmd-kit")
+        match errors[-1]:
+            case links.CudaMisfit() | symbols.MissingLibrary(lacks_cuda=True):
+                code = "extension-cuda-mismatch"
+            case links.AbiMisfit() | symbols.UndefinedSymbols(own_abi=bool()):
+                code = "abi-mismatch"
+            case _:
+                code = "extension-torch-mismatch"
+        cause = " ".join(f"{describe(error)}." for error in errors)
+        advice = f"Lock {host} and {name} together, so that it fits or is rebuilt"
+        return self._finding(code, cause, advice)
+
     def _damaged(self) -> Iterator[Finding]:
-        for package, damage in self._matrix.damage.items():
-            yield self._finding("damaged-package", f"{package}: {damage}", "Install it again")
+        for package in (one.package for one in self._subject.in_use):
+            failure = self._evidence.observe(package).failure
+            if failure and failure.kind == "corrupt":
+                yield self._finding("damaged-package", f"{package}: {failure}", "Install it again")
 
     def _code_faults(self) -> Iterator[Finding]:
         groups: defaultdict[tuple[str, Gpu | None], list[Result]] = defaultdict(list)
-        for result in self._with_any_driver.refused:
-            if result.reason == CPU_BUILD.reason:
+        for result in self._any_driver.refused:
+            if isinstance(result.reason, CpuBuild):
                 groups["cpu-build", None].append(result)
             else:
                 code = "ptx-only" if result.verdict is Verdict.JIT else "missing-gpu-code"
@@ -155,55 +132,59 @@ class Builds:
 
     def _driver_faults(self) -> Iterator[Finding]:
         hopeless = {
-            (result.package, result.gpu)
-            for result in self._with_any_driver.results
-            if result.verdict is Verdict.FAILS
+            (r.package, r.gpu) for r in self._any_driver.refused if r.verdict is Verdict.FAILS
         }
-        results = [
-            result
-            for result in self._with_driver.results
-            if result.verdict is Verdict.FAILS and (result.package, result.gpu) not in hopeless
-        ]
-        advice = "Update the driver, or lock builds for this one"
-        if results:
-            yield self._finding("driver-too-old", _summary(results, ""), advice)
+        failing = (r for r in self._with_driver.refused if r.verdict is Verdict.FAILS)
+        if results := [
+            result for result in failing if (result.package, result.gpu) not in hopeless
+        ]:
+            yield self._finding("driver-too-old", _summary(results, ""), _UPDATE_DRIVER)
         explained = {result.package for result in results}
-        known = set(self._with_any_driver.conflicts)
-        for conflict in self._with_driver.conflicts:
-            if conflict not in known and conflict.package not in explained:
-                explained.add(conflict.package)
-                yield self._finding("ptx-newer-than-driver", f"{conflict.reason}.", advice)
+        for error in self._with_driver.errors:
+            if isinstance(error, imports.NvrtcTooNew) and error.package not in explained:
+                explained.add(error.package)
+                yield self._finding("ptx-newer-than-driver", f"{describe(error)}.", _UPDATE_DRIVER)
 
-    def _pairs(self) -> Iterator[Finding]:
-        for conflict in self._with_any_driver.conflicts:
-            need = conflict.need
-            # What pip refuses to install is no fault once it is installed.
-            if need is None or conflict.is_misfit or need.other == "pip":
+    def _other_errors(self) -> Iterator[Finding]:
+        """Known bad pairs, and under a general code any kind that has none of its own."""
+        for error in self._with_driver.errors:
+            is_pair = isinstance(error, imports.BadPair | links.MissingFramework | links.TwoMpis)
+            may_be_in_base = error.other is None and self._subject.prefix.sees_base_packages
+            if isinstance(error, _REPORTED_APART) or (is_pair and may_be_in_base):
                 continue
-            if conflict.other is None and self._subject.prefix.sees_base_packages:
-                continue
-            manager = (conflict.other or conflict.package).manager
-            name = conda_name(need.other) if manager == "conda" else need.other
-            yield Finding(
-                code="bad-pair",
-                cause=f"{conflict.reason}.",
-                advice=f"Install a {need.other} that fits",
-                command=self._subject.install_command(manager, f"{name}{need.versions}"),
-            )
+            code = "bad-pair" if is_pair else "incompatible-package"
+            finding = self._finding(code, f"{describe(error)}.", "Lock builds that work together")
+            if (need := error.need) and not isinstance(error, links.TwoMpis):
+                manager = (error.other or error.package).manager
+                name = conda_name(need.project) if manager == "conda" else need.project
+                command = self._subject.install_command(manager, f"{name}{need.versions}")
+                finding = replace(
+                    finding, advice=f"Install a {need.project} that fits", command=command
+                )
+            yield finding
 
-    def _unknown(self) -> Iterator[str]:
-        for result in self.report.unknown:
-            yield f"{result.package} could not be judged: {result.reason}."
+    def _glibc(self) -> Diagnosis:
+        """A default glibc is only a guess, so a need that this machine meets is just a note."""
+        unmet = [error for error in self._any_driver.errors if isinstance(error, links.NeedsGlibc)]
+        if not unmet:
+            return Diagnosis()
+        worst, *rest = sorted(unmet, key=lambda e: (e.needed, e.package.name), reverse=True)
+        if self._target.is_assumed("glibc") and worst.needed <= (
+            detect_host().glibc or worst.present
+        ):
+            note = f"It needs glibc {worst.needed}; pass --glibc to check the target's."
+            return Diagnosis(notes=[note])
+        cause = f"{worst.file} in {worst.package.name} needs GLIBC_{worst.needed}, "
+        cause += f"but the target has glibc {worst.present}."
+        cause += f" Also too new: {listing(error.package.name for error in rest)}." if rest else ""
+        advice = "No environment can replace glibc, so lock builds that fit it"
+        return Diagnosis([self._finding("glibc-too-old", cause, advice)])
 
 
 def _summary(results: list[Result], where: str) -> str:
-    first = min(results, key=lambda result: list(Role).index(profile_of(result.package).role))
-    holder = kernel_holder(first.package)
+    first = min(results, key=lambda result: list(Role).index(role_of(result.package.name)))
     shown = next((r for r in results if kernel_holder(r.package) == first.package.name), first)
-    others = [
-        result.package.name
-        for result in results
-        if result.package.name not in (first.package.name, shown.package.name, holder)
-    ]
+    named = (first.package.name, shown.package.name, kernel_holder(first.package))
+    others = [result.package.name for result in results if result.package.name not in named]
     also = f" Likewise: {listing(others)}." if others else ""
-    return f"{shown.package}{where}: {shown.reason}.{also}"
+    return f"{shown.package}{where}: {describe(shown.reason)}.{also}"

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envforge.diagnose.doctor.builds import Builds, InstalledMatrix
+from envforge.diagnose.doctor.builds import Builds
 from envforge.diagnose.doctor.drift import check_drift
+from envforge.diagnose.doctor.evidence import read_evidence
 from envforge.diagnose.doctor.finding import Diagnosis, listing
 from envforge.diagnose.doctor.ranks import check_ranks
 from envforge.diagnose.doctor.shadowing import check_library_path, check_python_path
 from envforge.diagnose.doctor.subject import Subject
-from envforge.diagnose.doctor.system_libraries import check_glibc, check_libstdcxx, check_platform
+from envforge.diagnose.doctor.system_libraries import check_libstdcxx, check_platform
 from envforge.diagnose.doctor.toolchain import check_toolchain
-from envforge.diagnose.doctor.torch_links import TorchLinks, two_torches
 from envforge.matrix.installed import Prefix, read_prefix
+from envforge.model.framework import TORCH
 from envforge.model.policy import Policy
 from envforge.model.target import Target
 
@@ -28,18 +29,16 @@ def diagnose_environment(
     prefix = read_prefix(path)
     drift = check_drift(prefix, lock)  # first, since a bad --lock should fail at once
     subject = Subject(prefix, variables)
-    matrix, links = InstalledMatrix(subject), TorchLinks(subject)
+    evidence = read_evidence(subject)
     diagnosis = Diagnosis(skipped=_unread(prefix))
     torch = None
     for index, target in enumerate(targets):
-        builds = Builds(subject, matrix, target, Policy(allow_jit=allow_jit))
-        torch = builds.report.torch
+        builds = Builds(subject, evidence, target, Policy(allow_jit=allow_jit))
+        torch = builds.frameworks.get(TORCH)
         if index == 0:
-            diagnosis.findings += two_torches(subject, target)
-            diagnosis.findings += links.findings(torch, builds.misfits, target) if torch else ()
+            diagnosis.findings += builds.link_findings()
         diagnosis.extend(builds.diagnosis())
         diagnosis.findings += check_platform(subject, target)
-        diagnosis.extend(check_glibc(subject, target))
     diagnosis.findings += check_libstdcxx(subject)
     diagnosis.extend(check_library_path(subject))
     diagnosis.findings += check_python_path(subject)

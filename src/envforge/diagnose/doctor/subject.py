@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from envforge.matrix.elf import Binary, read_binary
+from envforge.matrix.binary import Binary
+from envforge.matrix.elf import read_binary
 from envforge.matrix.installed import Installed, Prefix
-from envforge.model.roles import Role, project_name, role_of
+from envforge.model.framework import frameworks
+from envforge.model.platform import Platform
+from envforge.model.roles import project_name
 from envforge.model.target import Target
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/usr/lib", "/lib")
@@ -24,20 +27,19 @@ class Subject:
         self.variables = variables
 
     @cached_property
-    def torches(self) -> list[Installed]:
-        return [one for one in self.prefix.installed if project_name(one.package.name) == "torch"]
+    def overwritten(self) -> list[Installed]:
+        """pip installs last, so its torch puts conda's, and conda's libtorch, out of use."""
+        found = []
+        for name, framework in frameworks().items():
+            parts = [one for one in self.prefix.installed if one.package.name in framework.packages]
+            copies = [one for one in parts if project_name(one.package.name) == name]
+            is_pips = copies and copies[-1].package.manager == "pip"
+            found += [one for one in (parts if is_pips else copies) if one is not copies[-1]]
+        return found
 
     @cached_property
     def in_use(self) -> list[Installed]:
-        """pip installs last, so its torch puts conda's, and conda's libtorch, out of use."""
-        torch = self.torches[-1] if self.torches else None
-
-        def is_displaced(one: Installed) -> bool:
-            if torch is None or one is torch or role_of(one.package.name) is not Role.FRAMEWORK:
-                return False
-            return one in self.torches or torch.package.manager == "pip"
-
-        return [one for one in self.prefix.in_use if not is_displaced(one)]
+        return [one for one in self.prefix.in_use if one not in self.overwritten]
 
     @cached_property
     def binaries(self) -> dict[Installed, list[Binary]]:
@@ -68,7 +70,7 @@ class Subject:
             *user.runpath,
             lib,
         )
-        candidates = (folder / soname for folder in (*folders, *_system_folders(user.machine)))
+        candidates = (folder / soname for folder in (*folders, *_system_folders(user.platform)))
         return next(filter(os.path.isfile, candidates), None)
 
     @cached_property
@@ -93,22 +95,19 @@ class Subject:
         return f"{shlex.join([*resolve, *_target_flags(target), *flags])} && {shlex.join(install)}"
 
 
-def is_assumed(target: Target, flag: str) -> bool:
-    """Whether this part of the target is a default rather than something known."""
-    return any(flag in sentence for sentence in target.assumed)
-
-
 def _target_flags(target: Target) -> list[str]:
     if target.name:
         return ["--target", target.name]
     flags = [word for gpu in target.gpus for word in ("--gpu", gpu.capability.arch)]
-    if target.cuda and not is_assumed(target, "--driver"):
+    if target.cuda and not target.is_assumed("driver"):
         flags += ["--driver", target.driver] if target.driver else ["--cuda", str(target.cuda)]
-    if not is_assumed(target, "--glibc"):
+    if not target.is_assumed("glibc"):
         flags += ["--glibc", str(target.glibc)]
-    return flags if target.platform == "linux-64" else [*flags, "--platform", target.platform]
+    return (
+        flags if target.platform is Platform.LINUX_64 else [*flags, "--platform", target.platform]
+    )
 
 
-def _system_folders(machine: str) -> list[Path]:
-    processor = "aarch64" if machine == "EM_AARCH64" else "x86_64"
+def _system_folders(platform: Platform | None) -> list[Path]:
+    processor = (platform or Platform.LINUX_64).machine
     return [Path(f"/usr/lib/{processor}-linux-gnu"), *map(Path, _SYSTEM_FOLDERS)]

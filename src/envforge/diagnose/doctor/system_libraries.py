@@ -1,7 +1,6 @@
-"""Whether the processor, glibc and libstdc++ suit the environment's binaries."""
+"""Whether the processor and libstdc++ suit the environment's binaries."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -10,25 +9,22 @@ from shlex import quote
 
 from packaging.version import Version
 
-from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
-from envforge.diagnose.doctor.subject import Subject, is_assumed
-from envforge.hardware.detection import detect_host
+from envforge.diagnose.doctor.finding import Finding, listing
+from envforge.diagnose.doctor.subject import Subject
 from envforge.matrix.elf import defined_versions
 from envforge.model.package import version_key
-from envforge.model.release import Release
+from envforge.model.platform import Platform
 from envforge.model.target import Target
 
-_GLIBC = re.compile(r"GLIBC_(\d+\.\d+)")
 _LIBSTDCXX = "libstdc++.so.6"
-_PLATFORMS = {"EM_X86_64": "linux-64", "EM_AARCH64": "linux-aarch64"}
 
 
 def check_platform(subject: Subject, target: Target) -> Iterator[Finding]:
     """The majority decides, since some wheels carry tools for other processors."""
-    machines = Counter(one.machine for found in subject.binaries.values() for one in found)
-    built = _PLATFORMS.get(machines.most_common(1)[0][0]) if machines else None
+    platforms = Counter(one.platform for found in subject.binaries.values() for one in found)
+    built = platforms.most_common(1)[0][0] if platforms else None
     # linux-64 is only the default, but a card that implies Arm comes with no other processor.
-    is_guess = is_assumed(target, "--platform") and target.platform == "linux-64"
+    is_guess = target.is_assumed("platform") and target.platform is Platform.LINUX_64
     if built not in (None, target.platform) and not is_guess:
         yield Finding(
             code="wrong-platform",
@@ -37,33 +33,6 @@ def check_platform(subject: Subject, target: Target) -> Iterator[Finding]:
             advice="Lock for the target, and install on it",
             command=subject.relock_command(target),
         )
-
-
-def check_glibc(subject: Subject, target: Target) -> Diagnosis:
-    """A default glibc is only a guess, so a need that this machine meets is just a note."""
-    needs = [
-        (Release.parse(glibc[1]), installed.package.name, binary.path.name)
-        for installed, binaries in subject.binaries.items()
-        for binary in binaries
-        for _, version in binary.version_needs
-        if (glibc := _GLIBC.match(version))
-    ]
-    unmet = sorted((need for need in needs if need[0] > target.glibc), reverse=True)
-    if not unmet:
-        return Diagnosis()
-    needed, package, file = unmet[0]
-    others = [name for _, name, _ in unmet if name != package]
-    cause = f"{file} in {package} needs GLIBC_{needed}, but the target has glibc {target.glibc}."
-    cause += f" Also too new: {listing(others)}." if others else ""
-    if is_assumed(target, "--glibc") and needed <= (detect_host().glibc or target.glibc):
-        return Diagnosis(notes=[f"It needs glibc {needed}; pass --glibc to check the target's."])
-    finding = Finding(
-        code="glibc-too-old",
-        cause=cause,
-        advice="No environment can replace glibc, so lock builds that fit it",
-        command=subject.relock_command(target),
-    )
-    return Diagnosis([finding])
 
 
 def check_libstdcxx(subject: Subject) -> Iterator[Finding]:

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envforge.matrix.verdict import Driver, GpuCode, Verdict, rule, rule_on_runtime_ptx
+from envforge.compat.cuda import Driver, GpuCode, rule, rule_on_runtime_ptx
+from envforge.compat.violations import Verdict
 from envforge.model.release import Capability, Release
 from envforge.model.toolkits import Toolkit
 
