@@ -61,7 +61,6 @@ def test_a_requirement_for_the_target_is_locked(world, envforge, marker):
 
 
 @pytest.mark.parametrize("marker", FALSE + TRUE)
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_another_machines_torch_version_does_not_fail_a_pinned_list(world, envforge, marker):
     world.pip_torch("2.5.0", "12.4", MID)
     world.pip_extension("ops", "1.1", MID, [f"torch==2.4.0; {marker}", "torch==2.5.0"])

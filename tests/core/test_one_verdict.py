@@ -24,7 +24,6 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_every_command_agrees(world, envforge, case):
     library, gpu, driver, right = CASES[case]
     wheel = world.index.add("ops", "1.0", files={"ops/_C.so": library})

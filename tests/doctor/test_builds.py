@@ -12,7 +12,7 @@ from envforge.hardware.machine import NO_DRIVER, Machine
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr(detection, "_detect_gpus", lambda: Machine(problem=NO_DRIVER))
+    monkeypatch.setattr(detection, "_detect_gpus", lambda _: Machine(problem=NO_DRIVER))
 
 
 def test_a_healthy_environment_has_no_finding_and_is_never_run(env, compiler, doctor):
