@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from envforge.compat import gaps
 from envforge.compat.builds import BuiltOnInstall, NotMeasured
 from envforge.compat.environment import Case, Environment, Gap, LockTraits, SourceBuild
+from envforge.compat.gpu_code import Unfit
 from envforge.compat.imports import BadPair, UnmetNeed
 from envforge.compat.links import Misfit, MissingFramework, NeedsGlibc
 from envforge.compat.violations import (
     Basis,
     Caution,
     Note,
-    Reason,
     Result,
     Severity,
     Verdict,
@@ -29,10 +29,6 @@ from envforge.model.target import Gpu
 from envforge.system.network import local_path
 
 _MAX_CANDIDATES = 4  # builds to measure for one pin that leaves the build open
-
-
-class Uninstallable(Violation, frozen=True, kw_only=True):
-    reason: Reason
 
 
 class Unconfirmed(Caution, frozen=True, kw_only=True):
@@ -89,7 +85,7 @@ def omissions(case: Case) -> Iterator[Violation]:
     if not (lock := case.environment.lock):
         return
     for gap in (gap for gap in lock.gaps if gap.reason.verdict is Verdict.FAILS):
-        yield Uninstallable(package=gap.package, reason=gap.reason)
+        yield Unfit(package=gap.package, reason=gap.reason)
     for package in case.packages if case.target.gpus else ():
         profile = profile_of(package)
         could_use_gpu = profile.needs_framework or package.name in listed().asks_for_gpu

@@ -14,6 +14,7 @@ from envforge.errors import InputError
 from envforge.matrix.measure import Reading
 from envforge.matrix.measurement import Measurement
 from envforge.matrix.scan import is_binary
+from envforge.model.framework import framework_of
 from envforge.model.package import Package, normalize
 from envforge.sources.archive import Member, file_member
 from envforge.sources.metadata import parse_metadata, wheel_tag
@@ -233,7 +234,7 @@ def _pip_package(
     site: Path, name: str, version: str, tag: str | None, files: tuple[str, ...]
 ) -> Package:
     """An installer keeps no address, so a wheel's name is made up to carry the platform."""
-    is_compiled = name == "torch" or any(".so" in n and _SHARED_LIBRARY.search(n) for n in files)
+    is_compiled = framework_of(name) or any(".so" in n and _SHARED_LIBRARY.search(n) for n in files)
     if tag is None or (is_compiled and tag.endswith("-any")):
         tag = "py3-none-linux" if is_compiled else "py3-none-any"
     url = (site / f"{name.replace('-', '_')}-{version}-{tag}.whl").absolute().as_uri()

@@ -36,7 +36,10 @@ class Framework(Facts, frozen=True):
     def __post_init__(self) -> None:
         patterns = (self.version_tag, self.libraries, self.kernel_libraries, self.unstable_symbols)
         for pattern in filter(None, patterns):
-            re.compile(pattern)
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern} is not a regular expression: {error}") from error
 
     def is_library(self, filename: str) -> bool:
         return bool(self.libraries and re.fullmatch(self.libraries, filename))

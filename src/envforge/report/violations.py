@@ -162,7 +162,7 @@ def _predicate(violation: Violation) -> str | None:
     """The words without the package, for errors that many packages may share."""
     if isinstance(violation, links.NeedsGlibc):
         return f"needs glibc {violation.needed}, and the target has {violation.present}"
-    return describe(violation.reason) if isinstance(violation, locks.Uninstallable) else None
+    return describe(violation.reason) if isinstance(violation, gpu_code.Unfit) else None
 
 
 def _violation(violation: Violation) -> str | None:
@@ -229,7 +229,7 @@ def _violation(violation: Violation) -> str | None:
             return f"{holder or 'it'} has no machine code for {gpu}, only {', '.join(archs)}"
         case source_builds.WheelWithoutKernels():
             return "it has no GPU code"
-        case gpu_code.Unfit(reason=reason) | locks.Uninstallable(reason=reason):
+        case gpu_code.Unfit(reason=reason):
             return f"{package}: {describe(reason)}"
         case gpu_code.OptionalCodeShort(gpus=gpus, reason=reason):
             names = ", ".join(gpu.name for gpu in gpus)

@@ -10,6 +10,7 @@ from pathlib import Path
 from envforge.diagnose.doctor.finding import Diagnosis, Finding, listing
 from envforge.diagnose.doctor.subject import Subject
 from envforge.matrix.installed import dist_folders, read_distributions
+from envforge.model.framework import frameworks
 from envforge.model.roles import project_name
 
 # Libraries that must be the very ones that torch came with. Others, such as a site's MPI, are
@@ -114,14 +115,14 @@ def _user_sites(subject: Subject) -> list[Path]:
 
 
 def _shadowing(subject: Subject, folder: Path) -> list[str]:
-    """The same version of a package does no harm, unless it has builds as torch has."""
+    """The same version of a package does no harm, unless it is named for a framework."""
     own = {project_name(one.package.name): one for one in subject.in_use}
     names, recorded = [], set()
     for dist in read_distributions(dist_folders(folder), []):
         recorded |= {file.partition("/")[0] for file in dist.files}
         rival = own.get(dist.package.name)
         is_same = rival and rival.package.version == dist.package.version
-        if rival and (not is_same or "torch" in dist.package.name):
+        if rival and (not is_same or any(name in dist.package.name for name in frameworks())):
             names.append(f"{dist.package} (here {rival.package.version})")
     modules = (path.parent.name for path in sorted(folder.glob("*/__init__.py")))
     return names + [
