@@ -60,7 +60,7 @@ def _root(
 
 
 class _Redacting:
-    """The last guard: tracebacks, libraries and typer's usage errors all quote their input."""
+    """A stream that drops credentials: tracebacks, libraries and typer all quote their input."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -42,11 +42,13 @@ def build(
     from envforge.errors import InputError
     from envforge.lock.conda_lock import read_lock
     from envforge.lock.location import find_lock
+    from envforge.model.lock import LOCK_FILENAME
     from envforge.system.settings import Settings
 
     if fetched and not fetched.is_dir():
         raise InputError(f"{fetched} is not a folder.", "Fill one with `envforge fetch`.")
-    settings, lock_path = Settings.load(), find_lock(folder)
+    settings = Settings.load()
+    lock_path = find_lock(folder) if folder.exists() else folder / LOCK_FILENAME
     if slurm.slurm:
         from envforge.cli.slurm_build import build_in_jobs
 

@@ -75,7 +75,7 @@ def list_packages(packages: Sequence[Package], store: Store, prefix: Path) -> li
 
 
 def _refuse_links_out(listings: Sequence[Listing], prefix: Path, scratch: Path) -> None:
-    """One package's link may lead out of the prefix, and another's files lie behind it."""
+    """Refuse a symbolic link that would lead another package's files out of the prefix."""
     folders = {folder: listing for listing in listings for folder in _folders(listing)}
     for listing in listings:
         if suspects := folders.keys() & listing.paths:
@@ -136,7 +136,7 @@ def _record_path(prefix: Path, package: Package) -> Path:
 
 
 def _record_origins(prefix: Path, packages: Sequence[Package]) -> None:
-    """rattler saw only files in the cache; `conda list` and doctor want the channel's address."""
+    """Put each channel's address in conda-meta, where rattler wrote a path in the cache."""
     by_name = {package.name: package for package in packages}
     records = {}
     for path in (prefix / "conda-meta").glob("*-*-*.json"):

@@ -222,7 +222,7 @@ class _Run:
         return found
 
     def _keep(self, file: LockFile) -> None:
-        """With its build scripts, the copy is a lock folder in its own right."""
+        """Copy the lock and its build scripts into the prefix, to restore a failed update from."""
         folder = self._kept / SCRIPTS_FOLDER
         scripts = {
             folder / p.name: p.read_bytes() for p in builds.script_paths(file) if p.is_file()

@@ -44,7 +44,7 @@ def open_lock(location: Path | None, preferred_platform: str | None = None) -> L
 
 
 def check_machine(file: LockFile, host: Machine) -> None:
-    """The GPU is left out: a login node installs for compute nodes."""
+    """Refuse another platform or an older glibc. No GPU is needed: login nodes install too."""
     lock, target = file.lock, file.lock.target
     if host.platform != lock.platform:
         raise Refusal(

@@ -67,13 +67,13 @@ def plan_pip(
 
 
 def in_the_way(packages: Sequence[Package], found: Prefix) -> set[str]:
-    """A folder's earlier copy is left to uv, which replaces it only once the new one is built."""
+    """The names to remove first. uv replaces a local project itself, once the new one is built."""
     present = pip_installed(found)
     return {p.name for p in packages if not (is_folder(p) and p.name in present)}
 
 
 def remove_pip(names: Collection[str], found: Prefix, journal: Journal) -> None:
-    """Without uv, which needs a working Python and whole metadata; a killed run leaves neither."""
+    """Uninstall by RECORD. uv needs a working Python, which a killed run may not leave."""
     journal.pip.update(dict.fromkeys(names, ""))
     journal.save()
     for one in found.installed:

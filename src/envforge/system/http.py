@@ -140,7 +140,7 @@ class Http:
         resume: bool,
     ) -> None:
         """Only cuts that bring the file no further count against the retries."""
-        furthest, fruitless = file.tell(), 0
+        furthest, fruitless = -1, 0  # the first try is no retry, however little it brings
         while True:
             response = response or self._get_rest(url, file.tell() if resume else 0)
             if response.status_code != _PARTIAL_CONTENT and file.tell():
