@@ -7,6 +7,7 @@ import pytest
 from envforge.matrix.store import Matrix
 from envforge.system.settings import Settings
 from support.lock_texts import explicit, export, requirements
+from support.registry import Channel
 
 
 def pylock(*wheels):
@@ -49,6 +50,15 @@ def test_a_cpu_pytorch_fails_beside_a_cuda_libtorch(world, check):
 def test_openmm_gets_the_newest_nvrtc_unless_it_is_pinned(world, check, pins, cuda, verdict):
     result = check(export(world, "openmm=8.0=py311_0", *pins), "--cuda", cuda, on="h100")
     assert result.verdicts["openmm"] == verdict
+
+
+def test_openmm_of_an_open_build_also_gets_the_newest_nvrtc(envforge, check, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    for build, cuda in (("cuda118_0", "11.8,<12"), ("cuda120_0", "12.0,<13")):
+        channel.add("openmm", "8.0", build, [f"cuda-version >={cuda}"])
+    flags = ("-c", channel.url, "--override-channels", "--cuda", "12.9")
+    result = check("dependencies: [openmm=8.0]\n", *flags, on="a100")
+    assert (result.code, "pin cuda-version" in result.row("openmm")["reason"]) == (1, True)
 
 
 def test_a_lock_that_dropped_torchs_cuda_libraries_is_not_a_pass(check):

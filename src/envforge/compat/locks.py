@@ -70,13 +70,23 @@ def revised_results(case: Case, lock: LockTraits) -> list[Result]:
         else row
         for row in case.results
     }
-    for gap in _doubts(case, lock):
+
+    def apply(gap: Gap) -> None:
         candidates = candidates_of(gap, case.environment)
         for gpu in case.target.gpus:
             row = rows.pop((gap.package, gpu), None)
             row = row if row and row.refused else Result(gap.package, gpu, gap.reason)
             if settled := _by_candidates(row, candidates, case) if candidates else row:
                 rows[gap.package, gpu] = settled
+
+    for gap in _unread(case, lock):
+        apply(gap)
+    passed = (row.package for row in rows.values() if row.verdict in (Verdict.NATIVE, Verdict.JIT))
+    for package in dict.fromkeys(passed):
+        if libraries := _libraries_left_out(package, case, lock):
+            apply(Gap(package, gaps.LibrariesLeftOut(libraries)))
+        if not lock.is_closed and _may_get_newer_nvrtc(package, case):
+            apply(Gap(package, gaps.NvrtcUnpinned()))
     builds = case.environment.source_builds
     return [*rows.values(), *(_compiled(b, gpu) for b in builds for gpu in case.target.gpus)]
 
@@ -118,24 +128,20 @@ def qualified(violations: list[Violation], case: Case, lock: LockTraits) -> Iter
         )
 
 
-def _doubts(case: Case, lock: LockTraits) -> Iterator[Gap]:
-    judged = {row.package for row in case.results}
-    passed = {row.package for row in case.results if row.verdict in (Verdict.NATIVE, Verdict.JIT)}
-    for package in case.packages:
-        measured, _, failure = case.evidence.observe(package)
-        # With no dependencies to go by, only its contents can clear a compiled wheel.
-        is_suspect = package in lock.without_metadata or _is_named_for_gpu(package.name)
-        if package.is_wheel and is_suspect and failure and not measured and package not in judged:
-            yield Gap(package, NotMeasured(failure))
-        if _is_source(package) and _may_compile_gpu_code(package, lock):
-            yield Gap(package, BuiltOnInstall())
-        if package in passed and (libraries := _libraries_left_out(package, case, lock)):
-            yield Gap(package, gaps.LibrariesLeftOut(libraries))
-        if package in passed and not lock.is_closed and _may_get_newer_nvrtc(package, case):
-            yield Gap(package, gaps.NvrtcUnpinned())
+def _unread(case: Case, lock: LockTraits) -> Iterator[Gap]:
+    """The packages that may hold GPU code, and whose files were not read."""
     for gap in lock.gaps:
         if gap.reason.verdict is Verdict.UNKNOWN and not case.measured(gap.package):
             yield gap
+    judged = {row.package for row in case.results}
+    for package in case.packages:
+        measured, _, failure = case.evidence.observe(package)
+        if package.is_wheel and failure and not measured and package not in judged:
+            # With no dependencies to go by, only its contents can clear a compiled wheel.
+            if package in lock.without_metadata or _is_named_for_gpu(package.name):
+                yield Gap(package, NotMeasured(failure))
+        elif _is_source(package) and _may_compile_gpu_code(package, lock):
+            yield Gap(package, BuiltOnInstall())
 
 
 def _by_candidates(row: Result, candidates: Sequence[Package], case: Case) -> Result | None:

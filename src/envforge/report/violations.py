@@ -37,9 +37,9 @@ def describe(fact: Reason | Violation) -> str:
 
 def names_its_package(reason: Reason) -> bool:
     """Whether `describe` gives a whole sentence, where most reasons leave the subject out."""
-    return isinstance(reason, gaps.Violates) and not (
-        reason.earlier or _predicate(reason.violation)
-    )
+    if not isinstance(reason, gaps.Violates):
+        return False
+    return names_its_package(reason.earlier) if reason.earlier else not _predicate(reason.violation)
 
 
 def result_json(result: Result) -> dict[str, str]:
