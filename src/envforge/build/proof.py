@@ -9,8 +9,7 @@ from pathlib import Path
 from envforge.compat.environment import Environment, SourceBuild
 from envforge.compat.evaluate import evaluate
 from envforge.compat.evidence import Evidence, Observation
-from envforge.compat.links import NeedsGlibc
-from envforge.compat.violations import Basis, Violation
+from envforge.compat.violations import Basis
 from envforge.matrix.binary import Binary
 from envforge.matrix.elf import read_binary
 from envforge.matrix.measure import measure_open
@@ -26,15 +25,7 @@ from envforge.sources.archive import reporting_damage
 class Proof:
     sass: tuple[str, ...]
     glibc: Release | None  # the newest that any of its files needs
-    errors: Sequence[Violation]
-
-    @property
-    def faults(self) -> list[str]:
-        return [describe(error) for error in self.errors]
-
-    @property
-    def needs_newer_glibc(self) -> bool:
-        return any(isinstance(error, NeedsGlibc) for error in self.errors)
+    faults: Sequence[str]  # to show
 
 
 def prove(wheel: Path, source: Package, target: Target, *, needs_kernels: bool) -> Proof:
@@ -48,7 +39,7 @@ def prove(wheel: Path, source: Package, target: Target, *, needs_kernels: bool) 
     return Proof(
         sass=measured.sass,
         glibc=max(filter(None, (binary.glibc for binary in binaries)), default=None),
-        errors=evaluate(alone, target, evidence, Policy()).errors,
+        faults=[describe(error) for error in evaluate(alone, target, evidence, Policy()).errors],
     )
 
 

@@ -139,9 +139,7 @@ def _check_on(
     for found in find_environments(listings, lookups, target):
         environment = found.environment(lock)
         assessment = measure_and_evaluate(environment, judge)
-        count = sum(
-            map(len, (found.listing.packages, found.listing.pins, environment.source_builds))
-        )
+        count = len((*found.listing.packages, *found.listing.pins, *environment.source_builds))
         yield Findings(target, found, count, assessment.with_errors(target.gpus), assessment)
 
 

@@ -50,12 +50,10 @@ def _observe(installed: Installed, subject: Subject) -> Observation:
     except (CorruptBinary, OSError) as error:
         return Observation(failure=ReadFailure("corrupt", str(error)))
     # With its libraries gone, a CUDA build must not pass for a CPU one.
-    is_hollow = role is not Role.OTHER and not installed.binaries and measured.cuda
-    return (
-        _HOLLOW
-        if is_hollow and not kernel_holder(package)
-        else Observation(measured, Basis.MEASURED)
-    )
+    is_hollow = measured.cuda and not (installed.binaries or kernel_holder(package))
+    if is_hollow and role is not Role.OTHER:
+        return _HOLLOW
+    return Observation(measured, Basis.MEASURED)
 
 
 def _is_worth_scanning(installed: Installed, subject: Subject) -> bool:
