@@ -66,7 +66,7 @@ def opened(text):
 )
 def test_only_what_applies_is_a_dependency(text, marker, needs):
     file = opened(text.replace("MARKER", marker))
-    python = Release(3, 11) if "--python" in file.format.reader.flags else None
+    python = Release(3, 11) if "--python" in file.format.flags else None
     [listing] = file.listings(Choice(platform=Platform.LINUX_64, python=python))
     found = {p.name: p.dependency_names for p in listing.packages}
     found |= {pin.name: set(pin.depends or ()) for pin in listing.pins}

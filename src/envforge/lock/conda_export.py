@@ -5,7 +5,7 @@ from pathlib import Path
 
 from envforge.lock.listing import Choice, Listing, Pin, pythons_to_check
 from envforge.lock.pinned_requirements import pins_for, pip_pins
-from envforge.lock.reader import LockText, Reader, wrong_platform
+from envforge.lock.reader import LockText, wrong_platform
 from envforge.model.release import Release
 from envforge.model.request import CondaRequirement
 from envforge.spec import conda_txt, foreign
@@ -19,12 +19,12 @@ _CONDA_LINE = re.compile(
 )
 
 
-def _is_conda_list(source: LockText) -> bool:
-    may_be = not (source.toml or source.yaml_keys) and _CONDA_LINE.search(source.text)
-    return bool(may_be) and conda_txt.read_if_conda(Draft("linux-64"), Path(), source.text)
+def is_conda_list(text: str) -> bool:
+    may_be = bool(_CONDA_LINE.search(text))
+    return may_be and conda_txt.read_if_conda(Draft("linux-64"), Path(), text)
 
 
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     text, path, draft = source.text, source.path, Draft(choice.platform)
     if source.yaml_keys:
         EnvironmentReader(draft, path, text).read()
@@ -69,14 +69,3 @@ def _pin(spec: CondaRequirement) -> Pin:
         build=spec.build if is_one_build and spec.build else "",
         channel=spec.channel,
     )
-
-
-EXPORT_READER = Reader(
-    title="`conda env export`",
-    recognises=lambda source: "dependencies" in source.yaml_keys,
-    read=_listings,
-    flags=("--python",),
-)
-LIST_READER = Reader(
-    title="`conda list`", recognises=_is_conda_list, read=_listings, flags=("--python",)
-)

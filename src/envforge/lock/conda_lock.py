@@ -7,7 +7,7 @@ from typing import Any
 
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing
-from envforge.lock.reader import LockText, Reader, reporting_malformed, wrong_platform
+from envforge.lock.reader import LockText, reporting_malformed, wrong_platform
 from envforge.model.lock import ENVIRONMENT_FILENAME, Lock, Provenance
 from envforge.model.package import Package, normalize, parse_conda_filename, requirement_name
 from envforge.model.platform import Platform
@@ -157,6 +157,10 @@ def parse_lock(document: Any, path: Path, platform: str | None = None) -> Lock:
         )
 
 
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
+    return [Listing(packages=parse_lock(source.yaml, source.path, choice.platform).packages)]
+
+
 def _our_metadata(metadata: dict[str, Any], path: Path) -> dict[str, Any]:
     ours = {}
     for key, value in (metadata.get("custom_metadata") or {}).items():
@@ -229,14 +233,3 @@ def _provenance(ours: dict[str, Any], request_digest: str) -> Provenance:
         repaired_digest=ours.get("repaired_digest"),
         toolchain=ours["toolchain"],
     )
-
-
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
-    return [Listing(packages=parse_lock(source.yaml, source.path, choice.platform).packages)]
-
-
-READER = Reader(
-    title="conda-lock.yml",
-    recognises=lambda source: source.has_top_key("package", "metadata"),
-    read=_listings,
-)

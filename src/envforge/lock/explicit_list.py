@@ -7,7 +7,7 @@ from pathlib import Path
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file
 from envforge.lock.pinned_requirements import pins_for, pip_pins
-from envforge.lock.reader import LockText, Reader, wrong_platform
+from envforge.lock.reader import LockText, wrong_platform
 from envforge.model.release import Release
 from envforge.model.request import Origin
 from envforge.spec.draft import Draft
@@ -15,12 +15,11 @@ from envforge.spec.load import require_valid
 from envforge.spec.requirements_txt import logical_lines
 from envforge.system.credentials import mask
 
-_EXPLICIT = re.compile(r"(?mi)^[ \t]*(?:@EXPLICIT\s*$|\w+://\S+\.(?:conda|tar\.bz2)(?:#\S+)?\s*$)")
 # conda-lock keeps its pip packages in comments, and installs them from there.
 _PIP_COMMENT = re.compile(r"# pip (\S+ *(?:@|===?).*)")
 
 
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     text, path = source.text, source.path
     pins = [
         _pin(line, path, number)
@@ -62,10 +61,3 @@ def _pin(line: str, path: Path, number: int) -> Pin:
         channel=file.url.rsplit("/", 2)[0],
         files=(file,),
     )
-
-
-READER = Reader(
-    title="explicit conda lists",
-    recognises=lambda source: bool(_EXPLICIT.search(source.text)),
-    read=_listings,
-)

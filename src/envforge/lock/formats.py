@@ -3,44 +3,46 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Self, cast
+from typing import Self
 
 from envforge.errors import InputError
 from envforge.lock.conda_lock import parse_lock
 from envforge.lock.listing import Choice, Listing
-from envforge.lock.reader import LockText, Reader
+from envforge.lock.reader import LockText
 from envforge.model.lock import Lock
 from envforge.system.files import read_text
 
 _MICROMAMBA_TITLE = re.compile(r"\A\s*(?=List of packages in environment:)")
 _MERGE_CONFLICT = re.compile(r"(?m)^<{7} ")
+_EXPLICIT = re.compile(r"(?mi)^[ \t]*(?:@EXPLICIT\s*$|\w+://\S+\.(?:conda|tar\.bz2)(?:#\S+)?\s*$)")
 
 
 class Format(StrEnum):
-    """Each format's name in JSON, and where its Reader is. They are tried in this order."""
+    """Each format's name in JSON, its label, the module that reads it, and the flags it takes.
 
-    PIXI = "pixi", "pixi_lock:READER"
-    CONDA_LOCK = "conda-lock", "conda_lock:READER"
-    UV = "uv", "uv_lock:READER"
-    PYLOCK = "pylock", "pylock_toml:READER"
-    EXPLICIT = "explicit", "explicit_list:READER"
-    CONDA_EXPORT = "conda-export", "conda_export:EXPORT_READER"
-    CONDA_LIST = "conda-list", "conda_export:LIST_READER"
-    REQUIREMENTS = "requirements", "pinned_requirements:READER"
+    The module's `read_listings` gives a Listing for each chosen environment, and for each Python
+    where the lock leaves that open. It is imported only when a lock in its format is read.
+    """
 
-    _address: str
+    PIXI = "pixi", "pixi.lock", "pixi_lock", "--environment"
+    CONDA_LOCK = "conda-lock", "conda-lock.yml", "conda_lock"
+    UV = "uv", "uv.lock", "uv_lock", "--extra", "--python"
+    PYLOCK = "pylock", "pylock.toml", "pylock_toml", "--extra", "--python"
+    EXPLICIT = "explicit", "explicit conda lists", "explicit_list"
+    CONDA_EXPORT = "conda-export", "`conda env export`", "conda_export", "--python"
+    CONDA_LIST = "conda-list", "`conda list`", "conda_export", "--python"
+    REQUIREMENTS = "requirements", "pinned requirements.txt", "pinned_requirements", "--python"
 
-    def __new__(cls, name: str, address: str) -> Self:
+    label: str
+    module: str
+    flags: tuple[str, ...]
+
+    def __new__(cls, name: str, label: str, module: str, *flags: str) -> Self:
         member = str.__new__(cls, name)
-        member._value_, member._address = name, address
+        member._value_, member.label, member.module, member.flags = name, label, module, flags
         return member
-
-    @property
-    def reader(self) -> Reader:
-        """Imported on first use, so that checking one format does not load them all."""
-        return cast(Reader, resolve_name(f"envforge.lock.{self._address}"))
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,6 @@ class LockFile:
         return parse_lock(self.source.yaml, self.path, platform) if is_one else None
 
     def listings(self, choice: Choice) -> list[Listing]:
-        reader = self.format.reader
         given = {
             "--environment": choice.environments,
             "--extra": choice.extras,
@@ -65,12 +66,13 @@ class LockFile:
         }
         # A flag that did nothing would leave its user sure of a check that was never made.
         for flag, value in given.items():
-            if value and flag not in reader.flags:
+            if value and flag not in self.format.flags:
                 raise InputError(
                     f"{flag} has nothing to choose from in {self.path} (format: {self.format}).",
                     f"Leave out {flag}.",
                 )
-        return reader.read(self.source, choice)
+        reader = import_module(f"envforge.lock.{self.format.module}")
+        return list(reader.read_listings(self.source, choice))
 
 
 def open_lock(path: Path) -> LockFile:
@@ -82,9 +84,8 @@ def open_lock(path: Path) -> LockFile:
     if not re.search(r"(?m)^[ \t]*[^#\s]", text):
         raise _unreadable(f"{path} lists no packages.")
     source = LockText(path, text)
-    for candidate in Format:
-        if candidate.reader.recognises(source):
-            return LockFile(candidate, source)
+    if found := _format_of(source):
+        return LockFile(found, source)
     if source.toml and "package" not in source.toml:
         raise InputError(
             f"{path} is a manifest, not a lock.",
@@ -94,6 +95,27 @@ def open_lock(path: Path) -> LockFile:
     raise _unreadable(f"{path} is not a lock that envforge reads.", *[poetry] * bool(source.toml))
 
 
+def _format_of(source: LockText) -> Format | None:
+    """The format that the content shows. The name is no guide, since locks get renamed."""
+    if source.has_top_key("environments", "packages"):
+        return Format.PIXI
+    if source.has_top_key("package", "metadata"):
+        return Format.CONDA_LOCK
+    if "version" in source.toml and source.toml.keys() & {"package", "requires-python"}:
+        return Format.UV
+    if "lock-version" in source.toml:
+        return Format.PYLOCK
+    if _EXPLICIT.search(source.text):
+        return Format.EXPLICIT
+    if "dependencies" in source.yaml_keys:
+        return Format.CONDA_EXPORT
+    if source.toml or source.yaml_keys:
+        return None
+    from envforge.lock.conda_export import is_conda_list
+
+    return Format.CONDA_LIST if is_conda_list(source.text) else Format.REQUIREMENTS
+
+
 def _unreadable(message: str, *hints: str) -> InputError:
-    *titles, last = (known.reader.title for known in Format)
-    return InputError(message, *hints, f"check reads {', '.join(titles)} and {last}.")
+    *labels, last = (known.label for known in Format)
+    return InputError(message, *hints, f"check reads {', '.join(labels)} and {last}.")

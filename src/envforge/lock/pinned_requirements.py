@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, applicable, pythons_to_check
-from envforge.lock.reader import LockText, Reader
+from envforge.lock.reader import LockText
 from envforge.model.package import Package, normalize
 from envforge.model.platform import Platform
 from envforge.model.release import Release
@@ -26,7 +26,7 @@ _VIA_ITEM = re.compile(r"#\s{3}(\S.*)")
 MarkedPin = tuple[Pin, str | None]
 
 
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     text, path = source.text, source.path
     draft = Draft(choice.platform)
     read_requirements(draft, path, text, Place(path.parent, path.absolute().parent))
@@ -132,11 +132,3 @@ def _dependencies(text: str) -> dict[str, list[str]] | None:
             for asker in filter(None, (_NAME.match(part.strip()) for part in via[1].split(","))):
                 depends.setdefault(normalize(asker[0]), []).append(current)
     return depends if is_annotated else None
-
-
-READER = Reader(
-    title="pinned requirements.txt",
-    recognises=lambda source: not (source.toml or source.yaml_keys),
-    read=_listings,
-    flags=("--python",),
-)

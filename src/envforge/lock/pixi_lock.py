@@ -6,13 +6,7 @@ from urllib.parse import unquote
 
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, as_location
-from envforge.lock.reader import (
-    LockText,
-    Reader,
-    reporting_malformed,
-    require_known,
-    wrong_platform,
-)
+from envforge.lock.reader import LockText, reporting_malformed, require_known, wrong_platform
 from envforge.model.package import Package, normalize, parse_conda_filename
 from envforge.model.platform import Platform
 from envforge.model.profile import profile_of
@@ -24,7 +18,7 @@ DEFAULT_ENVIRONMENT = "default"
 Entry = dict[str, Any]
 
 
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     document, path = source.yaml, source.path
     with reporting_malformed(path, "pixi.lock", "pixi lock"):
         found = _environments(document, path, choice)
@@ -129,11 +123,3 @@ def _package(entry: Entry, path: Path) -> Package:
         size=int(entry["size"]) if entry.get("size") else None,
         depends=tuple(map(str, entry.get("depends" if is_conda else "requires_dist") or ())),
     )
-
-
-READER = Reader(
-    title="pixi.lock",
-    recognises=lambda source: source.has_top_key("environments", "packages"),
-    read=_listings,
-    flags=("--environment",),
-)

@@ -18,20 +18,14 @@ from envforge.lock.listing import (
     is_wheel_for,
     pythons_to_check,
 )
-from envforge.lock.reader import (
-    LockText,
-    Reader,
-    reporting_malformed,
-    require_known,
-    wrong_platform,
-)
+from envforge.lock.reader import LockText, reporting_malformed, require_known, wrong_platform
 from envforge.model.package import Package, normalize
 from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.system.network import redact
 
 
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     """Not `Pylock.select`: it takes one wheel or raises, and a check reports those that misfit."""
     document, path = source.toml, source.path
     with reporting_malformed(path, "pylock.toml", "uv export --format pylock.toml"):
@@ -118,11 +112,3 @@ def _files(package: pylock.Package, path: Path) -> Iterator[Package]:
             yield Package(
                 manager="pip", name=name, version=version, url=url, sha256=sha256, size=file.size
             )
-
-
-READER = Reader(
-    title="pylock.toml",
-    recognises=lambda source: "lock-version" in source.toml,
-    read=_listings,
-    flags=("--extra", "--python"),
-)

@@ -1,16 +1,15 @@
-"""What the reader of a lock format is given and provides, and the errors that readers share."""
+"""What the reader of a lock format is given, and the errors that readers share."""
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from envforge.errors import InputError
-from envforge.lock.listing import Choice, Listing
 from envforge.system.yamlfile import load_plain
 
 _TOML = re.compile(r"""(?m)^[ \t]*(?:\[\[?[\w.-]+\]\]?\s*(?:#.*)?$|["']?lock-version["']? *=)""")
@@ -46,15 +45,6 @@ class LockText:
     def has_top_key(self, *keys: str) -> bool:
         may_have = not self.yaml_keys.isdisjoint(keys)
         return may_have and isinstance(self.yaml, dict) and not self.yaml.keys().isdisjoint(keys)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reader:
-    title: str  # as people know the format
-    recognises: Callable[[LockText], bool]  # by content, since locks get renamed
-    # One listing for each chosen environment, and for each Python where the lock leaves it open.
-    read: Callable[[LockText, Choice], list[Listing]]
-    flags: tuple[Literal["--environment", "--extra", "--python"], ...] = ()  # those that it takes
 
 
 @contextmanager

@@ -9,13 +9,7 @@ from urllib.parse import quote, unquote
 
 from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, as_location, is_wheel_for, pythons_to_check
-from envforge.lock.reader import (
-    LockText,
-    Reader,
-    reporting_malformed,
-    require_known,
-    wrong_platform,
-)
+from envforge.lock.reader import LockText, reporting_malformed, require_known, wrong_platform
 from envforge.model.package import Package, normalize
 from envforge.model.platform import Platform
 from envforge.model.release import Release
@@ -28,12 +22,7 @@ _TRUTH = {True: "os_name == 'posix'", False: "os_name != 'posix'"}
 _OPTIONS = {"extra": "optional-dependencies", "group": "dev-dependencies"}
 
 
-def _recognises(source: LockText) -> bool:
-    keys = source.toml.keys()
-    return "version" in keys and not keys.isdisjoint(("package", "requires-python"))
-
-
-def _listings(source: LockText, choice: Choice) -> list[Listing]:
+def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     document, path = source.toml, source.path
     with reporting_malformed(path, "uv.lock", "uv lock"):
         if str(document["version"]) != "1":
@@ -203,8 +192,3 @@ class _Graph:
                 sha256=digest if algorithm == "sha256" else None,
                 size=file.get("size"),
             )
-
-
-READER = Reader(
-    title="uv.lock", recognises=_recognises, read=_listings, flags=("--extra", "--python")
-)
