@@ -1,1 +1,1 @@
-"""The lock model, and its writers and readers."""
+"""Writing envforge's lock, and reading any tool's."""

@@ -30,8 +30,7 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
         EnvironmentReader(draft, path, text).read()
     else:
         conda_txt.read_if_conda(draft, path, text)
-    request = draft.finish()
-    require_valid(request)
+    request = require_valid(draft.finish())
     export = foreign.exported_on(request.conda, draft.prefix, text)
     if export and export[0] != choice.platform:
         raise wrong_platform(path, choice.platform, [f"{export[0]} ({export[1]})"])
@@ -58,7 +57,7 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
 
 
 def _pin(spec: CondaRequirement) -> Pin:
-    """`=2.5.1` may also match later releases; only the channel can tell whether it does."""
+    """A spec as a pin. `=2.5.1` counts as one version; only the channel can tell if it is more."""
     version = re.fullmatch(r"(?:==)?(\w[\w.+!]*?)(?:\.\*)?", spec.version or "")
     is_one_build = version and spec.build and re.fullmatch(r"[\w.+]+", spec.build)
     return Pin(

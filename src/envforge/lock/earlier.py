@@ -40,7 +40,7 @@ def read_earlier(folder: Path, platform: str, warnings: list[str]) -> Lock | Non
 
 
 def require_known(update: Collection[str], locks: Collection[Lock | None]) -> None:
-    """One of the targets' locks is enough: a CPU target has no NCCL to update."""
+    """Refuse to update a name that is in no lock. One is enough: a CPU target's has no NCCL."""
     packages = (p for lock in filter(None, locks) for p in (*lock.packages, *lock.source_builds))
     known = {project_name(package.name) for package in packages}
     unknown = {project_name(name) for name in update} - known
@@ -68,7 +68,7 @@ def package_changes(earlier: Lock, lock: Lock) -> Iterator[Change]:
 
 
 def _versions(lock: Lock) -> dict[tuple[str, str], str]:
-    """By manager too: conda's tzdata and PyPI's are different packages."""
+    """Each version, by name and manager: conda's tzdata and PyPI's are different packages."""
     built = {(p.name, p.manager): f"{p.version} (source build)" for p in lock.source_builds}
     return built | {
         (normalize(p.name), p.manager): f"{p.version} {p.build}".strip() for p in lock.packages

@@ -5,7 +5,7 @@ from typing import Any
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package
 from envforge.system.network import redact
-from envforge.system.yamldump import dump_yaml
+from envforge.system.yamlfile import dump_yaml
 
 
 def render_environment(lock: Lock) -> str:
@@ -13,15 +13,15 @@ def render_environment(lock: Lock) -> str:
     dependencies: list[Any] = [
         _conda_line(package, channels) for package in lock.packages if package.manager == "conda"
     ]
-    if pip := [pip_line(package, lock) for package in lock.packages if package.manager == "pip"]:
+    if pip := [_pip_line(package, lock) for package in lock.packages if package.manager == "pip"]:
         dependencies.append({"pip": pip})
-    document = {
+    document: dict[str, object] = {
         "name": lock.name or "envforge",
         "channels": [*channels, "nodefaults"],
         "dependencies": dependencies,
     }
     if lock.variables:
-        document["variables"] = dict(lock.variables)  # type: ignore[assignment]
+        document["variables"] = dict(lock.variables)
     return dump_yaml(document, _header(lock))
 
 
@@ -48,7 +48,7 @@ def _conda_line(package: Package, channels: list[str]) -> str:
     return f"{package.source if package.source in channels else url}::{pin}"
 
 
-def pip_line(package: Package, lock: Lock) -> str:
+def _pip_line(package: Package, lock: Lock) -> str:
     url = redact(package.url)
     if package.name in lock.editable and url.startswith("file:"):
         return f"-e {url}"

@@ -26,17 +26,15 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
         for number, line in logical_lines(text)
         if line.upper() != "@EXPLICIT"
     ]
-    platforms = {file.platform for pin in pins for file in pin.files or ()} - {"noarch"}
-    foreign = {name for name in platforms if re.match(r"(linux|osx|win)-", name)}
-    if foreign - {choice.platform}:
-        raise wrong_platform(path, choice.platform, sorted(foreign - {choice.platform}))
+    platforms = {file.platform for pin in pins for file in pin.files or ()} - {choice.platform}
+    if foreign := [name for name in platforms if re.match(r"(linux|osx|win)-", name)]:
+        raise wrong_platform(path, choice.platform, sorted(foreign))
 
     draft = Draft(choice.platform)
     for number, line in enumerate(text.split("\n"), start=1):
         if comment := _PIP_COMMENT.fullmatch(line.strip()):
             draft.add_pip(comment[1], Origin(str(path), number), path.parent)
-    request = draft.finish()
-    require_valid(request)
+    request = require_valid(draft.finish())
     python = next((Release.parse(pin.version) for pin in pins if pin.name == "python"), None)
     return [
         Listing(python=python, pins=(*pins, *pins_for(pip_pins(request), choice.platform, python)))

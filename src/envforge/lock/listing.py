@@ -52,7 +52,7 @@ class Listing:
 
 
 def as_location(location: str, lock: Path) -> str:
-    """A URL stays; a path is relative to the lock."""
+    """A file's place as a URL. A path is taken as relative to the lock."""
     return location if "://" in location else (lock.parent / location).resolve().as_uri()
 
 
@@ -74,12 +74,12 @@ def conda_file(url: str) -> Package:
 
 
 def is_wheel_for(platform: Platform, location: str) -> bool:
-    """Most of a lock's wheels are for other systems, and are dropped before they are read."""
+    """Whether a wheel's URL or path suits the platform. Most in a lock are for other systems."""
     return platform.wheel_glibc(location.partition("?")[0].partition("#")[0]) is not None
 
 
 def applicable(pins: Iterable[tuple[Pin, bool]]) -> tuple[Pin, ...]:
-    """The pins whose marker holds. Nothing depends on the others, which are not installed."""
+    """The pins whose marker holds, without their dependencies on the pins that are left out."""
     pins = list(pins)
     kept = [pin for pin, holds in pins if holds]
     absent = frozenset(pin.name for pin, _ in pins) - {pin.name for pin in kept}
@@ -88,7 +88,7 @@ def applicable(pins: Iterable[tuple[Pin, bool]]) -> tuple[Pin, ...]:
 
 @lru_cache(maxsize=4096)
 def _without(pin: Pin, names: frozenset[str]) -> Pin:
-    """Cached, since `check` looks a Pin up once by identity, whichever Pythons share it."""
+    """`pin` less these dependencies. Cached, so that Pythons share one Pin and one look-up."""
     depends = tuple(name for name in pin.depends or () if name not in names)
     return replace(pin, depends=depends) if names else pin
 

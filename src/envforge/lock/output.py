@@ -1,4 +1,4 @@
-"""Writing a lock's files, all of them or none."""
+"""The files that a lock is written to, and those that it must not replace."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,7 +17,7 @@ def lock_files(lock: Lock, folder: Path) -> dict[Path, str]:
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Inputs stay whole, and so does an environment.yml that a person wrote."""
+    """Refuse an output that is also an input, or an environment.yml that a person wrote."""
     inputs = list(inputs)
     for output in filter(Path.is_file, outputs):
         if any(output.samefile(path) for path in inputs if path.exists()):

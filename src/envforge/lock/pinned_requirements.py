@@ -30,8 +30,7 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
     text, path = source.text, source.path
     draft = Draft(choice.platform)
     read_requirements(draft, path, text, Place(path.parent, path.absolute().parent))
-    request = draft.finish()
-    require_valid(request)
+    request = require_valid(draft.finish())
     stated = _STATED_PYTHON.search(text)
     python = choice.python or (Release.parse(stated[1]) if stated else None)
     depends = _dependencies(text)

@@ -40,7 +40,7 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
 def _environments(
     document: Entry, path: Path, choice: Choice
 ) -> dict[str, dict[str, tuple[Package, ...]]]:
-    """From format 7, an environment may have several named platforms for one subdirectory."""
+    """Each environment's packages, by label: from format 7, a subdir may have several variants."""
     environments = document["environments"]
     require_known(path, "environment", choice.environments, environments)
     subdirs = {p["name"]: p.get("subdir", p["name"]) for p in document.get("platforms") or ()}
@@ -65,13 +65,13 @@ def _environments(
 
 
 def _on(platform: Platform, packages: list[Package]) -> tuple[Package, ...]:
-    """pixi copies a wheel's requirements whole, with those for other systems and Pythons."""
+    """The packages without their requirements for other systems and Pythons, which pixi lists."""
     python = next((p.version for p in packages if (p.manager, p.name) == ("conda", "python")), None)
     return tuple(package.on(platform, python) if python else package for package in packages)
 
 
 def _default_environment(found: dict[str, dict[str, tuple[Package, ...]]], path: Path) -> str:
-    """A pass on a `default` that holds only tools would say nothing."""
+    """The environment to check if none is chosen. One with GPU packages goes before `default`."""
     with_gpu = [
         name
         for name, platforms in found.items()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from envforge.system.network import redact
 
 
 def read_listings(source: LockText, choice: Choice) -> list[Listing]:
-    """Not `Pylock.select`: it takes one wheel or raises, and a check reports those that misfit."""
+    """One listing for each Python. `Pylock.select` would raise on the misfits that we report."""
     document, path = source.toml, source.path
     with reporting_malformed(path, "pylock.toml", "uv export --format pylock.toml"):
         lock = _validated(document, path, choice.platform)
@@ -98,17 +99,13 @@ def _pin(package: pylock.Package, path: Path) -> Pin:
 
 
 def _files(package: pylock.Package, path: Path) -> Iterator[Package]:
-    name, version = package.name, str(package.version or "0")
+    found = Package(manager="pip", name=package.name, version=str(package.version or "0"))
     if tree := package.vcs or package.directory:
         url = as_location(getattr(tree, "url", None) or tree.path or "", path)
-        url = f"{package.vcs.type}+{url}" if package.vcs else url
-        yield Package(manager="pip", name=name, version=version, url=url)
-    for file in (*(package.wheels or ()), package.sdist, package.archive):
-        if file:
-            url = as_location(file.url or file.path or "", path)
-            named = Package(manager="pip", name=name, version=version, url=url)
-            version = named.filename.split("-")[1] if named.is_wheel else version
-            sha256 = file.hashes.get("sha256")
-            yield Package(
-                manager="pip", name=name, version=version, url=url, sha256=sha256, size=file.size
-            )
+        yield replace(found, url=f"{package.vcs.type}+{url}" if package.vcs else url)
+    for file in filter(None, (*(package.wheels or ()), package.sdist, package.archive)):
+        url = as_location(file.url or file.path or "", path)
+        found = replace(found, url=url, sha256=file.hashes.get("sha256"), size=file.size)
+        if found.is_wheel:
+            found = replace(found, version=found.filename.split("-")[1])
+        yield found

@@ -49,7 +49,7 @@ class LockText:
 
 @contextmanager
 def reporting_malformed(path: Path, kind: str, command: str, part: str = "it") -> Iterator[None]:
-    """Readers index a lock as its own tool writes it; here any other shape becomes an error."""
+    """Turn what a misshapen lock raises into an InputError, so readers need check no shapes."""
     try:
         yield
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:

@@ -149,7 +149,7 @@ class _Graph:
                     yield from ((entry, extra) for extra in (None, *extras))
 
     def _holds(self, marker: str, python: Release) -> bool:
-        """`extra` stands for several values at once here, which PEP 508 cannot express."""
+        """Whether a marker holds. uv's `extra` has several values, so its tests are done first."""
         plain = _EXTRA_TEST.sub(lambda m: _TRUTH[(m[2] in self._active) == (m[1] == "==")], marker)
         return self._platform.marker_holds(plain, python)
 

@@ -47,7 +47,7 @@ class Lock:
 
     @property
     def was_altered(self) -> bool:
-        """conda-lock re-solves blind to the GPU, and keeps our metadata when it does."""
+        """Whether the packages changed since. conda-lock keeps our metadata when it re-solves."""
         digest = packages_digest((*self.packages, *self.source_builds))
         return self.provenance is not None and self.provenance.packages_digest != digest
 

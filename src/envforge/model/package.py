@@ -49,7 +49,7 @@ def requirement_name(requirement: str) -> str:
 
 @lru_cache(maxsize=8192)
 def version_key(text: str) -> Version:
-    """Orders conda's versions too, by their leading numbers where PEP 440 rejects them."""
+    """A sortable version. One of conda's that PEP 440 rejects goes by its leading numbers."""
     # PEP 440 would take tzdata's 2025b for a beta of 2025. It is that year's second release.
     if lettered := re.fullmatch(r"(\d{4})([a-z])", text):
         return Version(f"{lettered[1]}.post{ord(lettered[2]) - ord('a')}")
@@ -69,7 +69,7 @@ def in_range(version: str, specifier: str) -> bool:
 
 
 def _applies(requirement: str, holds: Callable[[str], bool]) -> bool:
-    """A marker that cannot be read keeps its requirement."""
+    """Whether a requirement's marker `holds`. One that cannot be read is taken to."""
     marker = requirement.partition(";")[2].strip()
     try:
         return not marker or holds(marker)

@@ -25,7 +25,7 @@ class VirtualPackage(NamedTuple):
 
 
 class Platform(StrEnum):
-    """The value is conda's name for it."""
+    """A platform that envforge locks for, by conda's name."""
 
     LINUX_64 = "linux-64"
     LINUX_AARCH64 = "linux-aarch64"
@@ -45,7 +45,7 @@ class Platform(StrEnum):
         ]
 
     def marker_environment(self, python: Release | str) -> dict[str, str]:
-        """A series such as 3.11 stands for its newest release."""
+        """What PEP 508 markers see here. A series such as 3.11 stands for its newest release."""
         full = f"{python}.99" if isinstance(python, Release) else python
         return {
             "implementation_name": "cpython",
@@ -60,9 +60,10 @@ class Platform(StrEnum):
             "sys_platform": "linux",
         }
 
+    @cache
     def marker_holds(self, marker: str, python: Release | str) -> bool:
         """Whether a PEP 508 marker is true here, with no extra chosen. Raises ValueError."""
-        return _marker_holds(marker, self, python)
+        return _marker(marker).evaluate(self.marker_environment(python))
 
     def wheel_glibc(self, filename: str) -> Release | None:
         """The oldest glibc that takes a wheel; None if the file is no wheel for this platform."""
@@ -110,11 +111,6 @@ def _marker(text: str) -> "Marker":
     return Marker(text)
 
 
-@cache
-def _marker_holds(marker: str, platform: Platform, python: Release | str) -> bool:
-    return _marker(marker).evaluate(platform.marker_environment(python))
-
-
 def _tags_of(filename: str) -> "frozenset[Tag]":
     parts = filename.removesuffix(".whl").split("-")
     return (
@@ -140,7 +136,7 @@ def _glibc_floors(platform: Platform) -> dict[str, Release]:
         for minor in range(_ANY_GLIBC.minor, 4, -1)
         for family in filter(None, (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)))
     }
-    # A bare "linux" is ours, for an installed package whose wheel is not known.
+    # envforge gives the tag "linux" to an installed package whose wheel is not known.
     return floors | dict.fromkeys((f"linux_{platform.machine}", "linux", "any"), Release(2, 0))
 
 

@@ -8,7 +8,7 @@ from envforge.model.release import Capability, Release
 
 
 class Toolkit(NamedTuple):
-    """Many packages name only the major version of the CUDA that built them."""
+    """The CUDA version that built a package. Many name only the major version."""
 
     major: int
     minor: int | None = None

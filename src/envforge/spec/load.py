@@ -68,8 +68,8 @@ def load_request(
     return draft.finish()
 
 
-def require_valid(request: Request) -> None:
-    """Raise an InputError that lists every error, each with its place and likely meaning."""
+def require_valid(request: Request) -> Request:
+    """The request, or an InputError that lists every error with its place and likely meaning."""
     errors = [problem for problem in request.problems if problem.severity == "error"]
     if len(errors) == 1:
         raise InputError(str(errors[0]), *filter(None, [errors[0].hint]))
@@ -80,6 +80,7 @@ def require_valid(request: Request) -> None:
             if error.hint:
                 lines.append(f"    -> {error.hint}")
         raise InputError("\n".join(lines))
+    return request
 
 
 def _is_file_name(draft: Draft, text: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from envforge.model.request import Request
 from envforge.system.network import redact
-from envforge.system.yamldump import dump_yaml
+from envforge.system.yamlfile import dump_yaml
 
 CONSTRAINTS_FILENAME = "constraints.fixed.txt"
 

@@ -1,7 +1,9 @@
-"""YAML as a tree of text with line numbers, so that `3.10` never becomes 3.1."""
+"""Reading YAML as a tree of text with line numbers, so that `3.10` stays 3.10, and writing it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,3 +146,23 @@ class _Composer:
         self._count += size
         if self._count > MAX_NODES:
             raise YamlError(f"it expands to more than {MAX_NODES:,} values", line)
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+# YAML 1.2 readers, conda-lock's among them, take these for numbers; PyYAML would not quote them.
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?[\d_]*\.?[\d_]*([eE][-+]?\d+)?$"),
+    list("-+.0123456789"),
+)
+_Dumper.add_multi_representer(StrEnum, lambda dumper, text: dumper.represent_str(text.value))
+
+
+def dump_yaml(document: object, header: str) -> str:
+    """The same bytes on every machine, with `header` above as a comment."""
+    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20, allow_unicode=True)
+    return "".join(f"# {line}\n" for line in header.splitlines()) + str(body)
