@@ -17,8 +17,8 @@ def test_a_row_holds_until_the_next(nvcc, gcc, cxx):
 def test_torch_sets_the_standard_and_the_oldest_gcc():
     series = [Release(1, 13), Release(2, 11), Release(2, 12)]
     assert [compilers.torch_cxx_standard(torch) for torch in series] == [14, 17, 20]
-    assert compilers.fitting_gccs(Release(12, 6), 17, Release(2, 5)) == range(9, 14)
-    assert not compilers.fitting_gccs(Release(11, 0), 20)
+    assert (compilers.least_gcc(17, Release(2, 5)), compilers.max_gcc(Release(12, 6))) == (9, 13)
+    assert compilers.least_gcc(20) > compilers.max_gcc(Release(11, 0))
     assert compilers.least_nvcc(20) == Release(12, 0)
 
 

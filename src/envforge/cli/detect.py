@@ -1,7 +1,6 @@
 """`envforge detect`: show a machine as a target, and save it."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,9 +21,7 @@ from envforge.cli.target_options import (
 from envforge.errors import InputError
 
 if TYPE_CHECKING:
-    from envforge.hardware.description import Description
     from envforge.hardware.machine import Machine
-    from envforge.model.target import Target
 
 
 @with_slurm_flags
@@ -61,11 +58,12 @@ def detect(
       envforge detect --gpu h100 --driver 535 --save cluster
       envforge detect --slurm --probe
     """
-    from envforge.cli.machine_output import print_machine
+    from envforge.hardware import targets_file as saved
     from envforge.hardware.description import complete_target
     from envforge.hardware.detection import detect_machine
+    from envforge.hardware.machine import Machine
     from envforge.hardware.selection import TargetFlags, describe_target, select_targets
-    from envforge.hardware.targets_file import check_target_name
+    from envforge.report import machine as report
 
     flags = TargetFlags(
         tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, targets_file=targets_file
@@ -81,31 +79,39 @@ def detect(
             )
         detect_cluster(slurm, targets_file, as_json)
         return
-    if target is not None:
-        if source is not None or save is not None:
-            raise InputError(
-                "--target shows a saved target, and cannot be used with --from or --save.",
-                "Drop one of them.",
-            )
-        print_machine(_as_machine(select_targets(flags)[0]), as_json)
-        return
+    if target is not None and (source is not None or save is not None):
+        raise InputError(
+            "--target shows a saved target, and cannot be used with --from or --save.",
+            "Drop one of them.",
+        )
     if save is not None:
-        check_target_name(save)
+        saved.check_target_name(save)
 
     seen = None
     if source is not None:
         seen = _read_source(source)
-    elif not (gpu or cpu):
+    elif target is None and not (gpu or cpu):
         seen = detect_machine()
-    if seen and not flags.given() and save is None:
-        print_machine(seen, as_json)
-        return
 
-    description = describe_target(flags, seen)
-    shown = _as_machine(complete_target(description))
-    if save is not None:
-        _save(targets_file, save, description)
-    print_machine(replace(shown, notes=(seen.notes if seen else ()) + shown.notes), as_json)
+    if target is not None:
+        shown = Machine.of_target(select_targets(flags)[0])
+    elif seen and not flags.given() and save is None:
+        shown = seen
+    else:
+        description = describe_target(flags, seen)
+        shown = Machine.of_target(complete_target(description), seen.notes if seen else ())
+        if save is not None:
+            path = targets_file or saved.DEFAULT_PATH
+            verb = "Updated" if save in saved.saved_names(path) else "Saved"
+            saved.save_targets(path, {save: description})
+            console.progress(f"{verb} target {save} in {path}; use it with --target {save}.")
+
+    for doubt in shown.doubts:
+        console.warn(f"{doubt} Name the card with --gpu.")
+    if as_json:
+        console.print_json(report.as_json(shown))
+    else:
+        print(report.as_text(shown))
 
 
 def _read_source(source: str) -> "Machine":
@@ -119,24 +125,3 @@ def _read_source(source: str) -> "Machine":
     if sys.stdin.isatty():
         console.progress("Paste the output, then press Ctrl-D.")
     return read_pasted(decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES)), "Standard input")
-
-
-def _save(path: Path | None, name: str, description: "Description") -> None:
-    from envforge.hardware.targets_file import DEFAULT_PATH, save_target
-
-    path = path or DEFAULT_PATH
-    verb = "Updated" if save_target(path, name, description) else "Saved"
-    console.progress(f"{verb} target {name} in {path}; use it with --target {name}.")
-
-
-def _as_machine(target: "Target") -> "Machine":
-    from envforge.hardware.machine import Device, Machine
-
-    return Machine(
-        devices=tuple(Device(gpu.name, gpu) for gpu in target.gpus),
-        driver=target.driver,
-        cuda=target.cuda,
-        glibc=target.glibc,
-        platform=target.platform,
-        notes=target.assumed,
-    )

@@ -37,6 +37,7 @@ def _facts() -> CompilerFacts:
 
 
 def _row(rows: Mapping[Release, _Row], release: Release) -> _Row:
+    """The row for a release: the last at or before it, or else the first."""
     return rows[max((key for key in rows if key <= release), default=min(rows))]
 
 
@@ -63,13 +64,8 @@ def least_gcc(cxx_standard: int, torch: Release | None = None) -> int:
 
 
 def torch_cxx_standard(torch: Release) -> int:
-    """For when torch's own TorchConfig.cmake has not been read."""
+    """The C++ standard of a torch series, for when its own TorchConfig.cmake is not at hand."""
     return _row(_facts().torch, torch).cxx
-
-
-def fitting_gccs(nvcc: Release, cxx_standard: int, torch: Release | None = None) -> range:
-    """The major versions of gcc that will do; empty if there is none."""
-    return range(least_gcc(cxx_standard, torch), max_gcc(nvcc) + 1)
 
 
 def nvcc_faults(nvcc: Release, torch_cuda: Toolkit | None, cxx_standard: int) -> Iterator[str]:

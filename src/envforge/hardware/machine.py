@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from envforge.errors import InputError
 from envforge.hardware.drivers import cuda_of_driver, parse_driver
 from envforge.hardware.gpus import describe_choices, match_cut_name, match_name, settle
-from envforge.model.platform import PLATFORM_NAMES, Platform
+from envforge.model.platform import Platform
 from envforge.model.release import Capability, Release
-from envforge.model.target import Gpu
-
-PLATFORMS = PLATFORM_NAMES  # TRANSITIONAL
+from envforge.model.target import Gpu, Target
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,22 @@ class Machine:
     platform: Platform | None = None
     problem: Problem | None = None
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_target(cls, target: Target, notes: tuple[str, ...] = ()) -> Self:
+        return cls(
+            devices=tuple(Device(gpu.name, gpu) for gpu in target.gpus),
+            driver=target.driver,
+            cuda=target.cuda,
+            glibc=target.glibc,
+            platform=target.platform,
+            notes=notes + target.assumed,
+        )
+
+    @property
+    def doubts(self) -> list[str]:
+        """A sentence for each kind of device that could not be identified."""
+        return list(dict.fromkeys(device.doubt for device in self.devices if not device.gpu))
 
     @property
     def implied_cuda(self) -> Release | None:

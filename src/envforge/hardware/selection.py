@@ -84,12 +84,12 @@ def merge_targets(targets: Sequence[Target]) -> Target:
 
 
 def _driver_age(target: Target) -> tuple[int, ...]:
-    """Within a CUDA level, a driver that is not known may be the oldest."""
+    """A key that sorts older drivers first. Within a CUDA level, an unknown one comes first."""
     return (*(target.cuda or ()), *map(int, target.driver.split(".") if target.driver else ()))
 
 
 def describe_target(flags: TargetFlags, machine: Machine | None = None) -> Description:
-    """Lay the flags over `machine`. Without one, a named GPU stands alone; else we detect."""
+    """What the flags state, filled in from `machine`, or from this one if no GPU is named."""
     _refuse_contradictions(flags)
     stated = parse_description(
         gpus=[name for flag in flags.gpus for name in flag.strip(",").split(",")],
@@ -120,7 +120,7 @@ def describe_target(flags: TargetFlags, machine: Machine | None = None) -> Descr
     driven = stated if stated.driver or stated.cuda else machine
     gpus = stated.gpus or tuple(dict.fromkeys(gpu for gpu in seen if gpu))
     description = replace(host, gpus=gpus, driver=driven.driver, cuda=driven.cuda)
-    # A pair that was seen working outranks our table.
+    # A GPU and a driver that were detected together work, whatever the table says.
     if stated.gpus or driven is stated:
         check_driver_fits(description)
     return description
@@ -145,9 +145,8 @@ def _no_gpu_found(machine: Machine, cpu_target: Target) -> NoGpuFound:
         "Name the GPU with --gpu, and its driver if you know it: --gpu h100 --driver 535.",
         "Or use --cpu for a target without a GPU.",
     ]
-    doubts = dict.fromkeys(device.doubt for device in machine.devices if not device.gpu)
-    if doubts:
-        message = " ".join(["A GPU could not be identified.", *doubts, *machine.notes])
+    if machine.doubts:
+        message = " ".join(["A GPU could not be identified.", *machine.doubts, *machine.notes])
     elif problem := machine.problem:
         message = f"No GPU was found. {problem.cause}"
         hints += [problem.fix] if problem.fix else []

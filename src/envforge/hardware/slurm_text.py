@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from envforge.hardware.cards import cards
 from envforge.hardware.gpus import match_name, parse_capability, settle
 from envforge.hardware.machine import Device, identify_device
-from envforge.model.platform import PLATFORM_NAMES
+from envforge.model.platform import PLATFORM_NAMES, Platform
 from envforge.model.target import Gpu
 
 _HEADINGS = {"PARTITION", "NODELIST", "HOSTNAMES", "GRES", "AVAIL_FEATURES", "ACTIVE_FEATURES"}
@@ -26,7 +25,7 @@ class NodeGroup:
     nodes: str | None
     partitions: tuple[str, ...]
     devices: tuple[Device, ...]  # empty on CPU nodes
-    platform: Any = None  # TRANSITIONAL: Platform | None, once survey._obstacle takes those
+    platform: Platform | None = None
     features: tuple[str, ...] = ()
     is_down: bool = False
 
@@ -141,7 +140,7 @@ def _is_count(text: str) -> bool:
 
 
 def _arch_named(label: str) -> Gpu | None:
-    """`sm_80` or `GPU_CC:8.0`, but not a bare 8.6, which may be the system's release."""
+    """The chip that `sm_80` or `GPU_CC:8.0` names. A bare 8.6 may be the system's release."""
     label = label.lower().removeprefix("gpu_")
     capability = parse_capability(label) if label[:1].isalpha() else None
     return Gpu(capability.arch, capability) if capability else None

@@ -10,6 +10,7 @@ from envforge.hardware.cards import chip_of
 from envforge.hardware.drivers import cuda_of_driver, is_newer_than_table
 from envforge.hardware.gpus import match_name, parse_capability
 from envforge.hardware.machine import Device, Machine, Problem, driver_in, identify_device
+from envforge.model.package import version_key
 from envforge.model.release import Capability, Release
 
 # R610 renamed both labels. The number after "NVIDIA-SMI" is the tool's own, and differs in WSL.
@@ -54,10 +55,7 @@ def read_smi(text: str) -> Machine:
         [queried, _read_table(lines), _read_names(lines, _LISTED), _read_names(lines, _PRODUCT)]
     )
     versions = [*_DRIVER.findall(text), *_KERNEL_MODULE.findall(text), *queried_drivers]
-    drivers = sorted(
-        {driver for version in versions if (driver := driver_in(version))},
-        key=lambda driver: [int(part) for part in driver.split(".")],
-    )
+    drivers = sorted(set(filter(None, map(driver_in, versions))), key=version_key)
     cuda = min(_cuda_levels(lines), default=None)
     notes = []
     if len(drivers) > 1:
@@ -79,7 +77,7 @@ def read_smi(text: str) -> Machine:
 
 
 def _is_forward_compatible(devices: list[Device], driver: str, cuda: Release) -> bool:
-    """A Jetson's driver numbers follow no such table."""
+    """Whether `cuda` is more than the driver alone supports. Jetsons number theirs otherwise."""
     is_jetson = any(device.gpu and chip_of(device.gpu.capability).tegra for device in devices)
     return not is_jetson and not is_newer_than_table(driver) and cuda > cuda_of_driver(driver)
 
@@ -101,7 +99,7 @@ def _combine(views: list[list[Device]]) -> list[Device]:
 
 
 def _cuda_levels(lines: list[str]) -> Iterator[Release]:
-    """Other tools print "CUDA version" for a toolkit, so only one beside the driver counts."""
+    """Each CUDA version printed beside a driver's. Elsewhere, the label means a toolkit."""
     filled = [line for line in lines if line]
     for previous, line in zip(["", *filled], filled, strict=False):
         if not (match := _CUDA.search(line)):
@@ -141,6 +139,7 @@ def _read_names(lines: list[str], pattern: re.Pattern[str]) -> list[Device]:
 
 
 def _read_csv(lines: list[str]) -> tuple[list[Device], list[str]]:
+    """The devices and driver versions in `--query-gpu` output, with or without its header."""
     devices: list[Device] = []
     drivers: list[str] = []
     guesses: list[str] = []

@@ -6,6 +6,7 @@ line, and saving can replace one entry without touching the comments around it.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -61,13 +62,6 @@ def saved_names(path: Path) -> list[str]:
         return list(_entries(_document(_text_to_extend(path), path)))
 
 
-def save_target(path: Path, name: str, description: Description) -> bool:
-    """Add or update one target and keep the rest of the file. True if it was there before."""
-    was_there = name in saved_names(path)
-    save_targets(path, {name: description})
-    return was_there
-
-
 def save_targets(path: Path, descriptions: Mapping[str, Description]) -> None:
     """Add or update all of these targets, or none."""
     text = _text_to_extend(path)
@@ -90,6 +84,7 @@ def _has_content(line: str) -> bool:
 
 
 def _with_target(text: str, name: str, description: Description, path: Path) -> str:
+    """The text with this target added or replaced. It is read back to see that no more changed."""
     document = _document(text, path)
     values = _values(description)
     if entry := _entries(document).get(name):
@@ -98,8 +93,16 @@ def _with_target(text: str, name: str, description: Description, path: Path) -> 
             if key in _SLURM_KEYS and not is_empty(node):
                 values.setdefault(key, _text(node, key))
     updated = _splice(text, document, name, values)
-    _check_only_entry_changed(text, updated, name, values, path)
-    return updated
+    expected = yamlfile.load_plain(_with_plain_spaces(text), path)
+    expected["targets"] = {**(expected.get("targets") or {}), name: values}
+    with suppress(InputError):
+        if yamlfile.load_plain(_with_plain_spaces(updated), path) == expected:
+            return updated
+    raise InputError(
+        f"Cannot update {path} without disturbing its other entries.",
+        "Put each target on lines of its own, without anchors, or add this by hand:\n"
+        + _render(name, values, 2).rstrip(),
+    )
 
 
 def _with_plain_spaces(text: str) -> str:
@@ -201,7 +204,7 @@ def _refuse_unknown_keys(fields: _Fields, known: tuple[str, ...]) -> None:
 
 
 def _values(description: Description) -> dict[str, str | list[str]]:
-    """What was known, and no defaults: those stay stated each time the target is used."""
+    """An entry's keys and values. Defaults are left out, so that each use still reports them."""
     values: dict[str, str | list[str]] = {"gpus": [gpu.name for gpu in description.gpus]}
     driver, cuda = description.driver, description.cuda
     if driver and cuda in (None, cuda_of_driver(driver)):
@@ -272,20 +275,3 @@ def _keep_comments(old: str, new: str) -> str:
             else:
                 loose.append(lines[1].partition("gpus")[0] + comment[0].strip())
     return "".join(f"{line}\n" for line in [lines[0], *loose, *lines[1:]])
-
-
-def _check_only_entry_changed(
-    before: str, after: str, name: str, values: dict[str, str | list[str]], path: Path
-) -> None:
-    expected = yamlfile.load_plain(_with_plain_spaces(before), path)
-    expected["targets"] = {**(expected.get("targets") or {}), name: values}
-    try:
-        intact = yamlfile.load_plain(_with_plain_spaces(after), path) == expected
-    except InputError:
-        intact = False
-    if not intact:
-        raise InputError(
-            f"Cannot update {path} without disturbing its other entries.",
-            "Put each target on lines of its own, without anchors, or add this by hand:\n"
-            + _render(name, values, 2).rstrip(),
-        )

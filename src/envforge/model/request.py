@@ -81,3 +81,7 @@ class Request:
     foreign_platform: str | None = None  # where a file was exported, if not on the target's
     # Environment variables that were put into URLs, and so may be secrets: (name, value).
     expanded: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]

@@ -70,7 +70,7 @@ def load_request(
 
 def require_valid(request: Request) -> Request:
     """The request, or an InputError that lists every error with its place and likely meaning."""
-    errors = [problem for problem in request.problems if problem.severity == "error"]
+    errors = request.errors
     if len(errors) == 1:
         raise InputError(str(errors[0]), *filter(None, [errors[0].hint]))
     if errors:
