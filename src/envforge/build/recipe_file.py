@@ -67,7 +67,7 @@ def _check_whole(recipe: Recipe) -> None:
 
 
 def _table(raw: dict[str, Any], schema: type[_Schema], place: str) -> _Schema:
-    """The keys, their types and their defaults are those of the class."""
+    """A table as a `schema`. msgspec.convert would not name the nearest key or the bad value."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(schema)}
     for key in sorted(raw.keys() - fields.keys()):
         nearest = [f"; the nearest is {one}" for one in difflib.get_close_matches(key, fields, 1)]

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from envforge.build.recipe import Recipe, RecipeSource
+from envforge.build.recipe import Recipe
 from envforge.build.recipe_file import read_recipe
 from envforge.errors import InputError
 from envforge.model.roles import project_name
 
-__all__ = ["Recipe", "RecipeSource", "Recipes", "shipped_folder"]
+__all__ = ["Recipe", "Recipes", "shipped_folder"]
 
 
 def shipped_folder() -> Path:

@@ -43,6 +43,9 @@ class TorchArchs(Facts, frozen=True):
     all_up_to: Capability
     since: dict[Capability, Release]  # the first torch series that takes each newer one
 
+    def has(self, arch: Capability, torch: Release) -> bool:
+        return torch >= self.since[arch] if arch in self.since else arch <= self.all_up_to
+
 
 class ToolchainFacts(Facts, frozen=True):
     conda: CondaTools
@@ -72,7 +75,8 @@ def toolchain_specs(
     names = toolchain_facts().conda
     bound = [recipe for recipe in recipes if recipe.needs_torch]
     torch = torch if bound else None
-    _check_flavour(bound, torch, target)
+    if torch:
+        _check_flavour(bound, torch, target)
     specs = [*names.always, *(tool for recipe in recipes for tool in recipe.tools)]
     if any(recipe.uses_cmake for recipe in recipes):
         specs.append(names.cmake)
@@ -112,7 +116,7 @@ def locked_nvcc(packages: Iterable[Package]) -> Release | None:
 
 
 def cxx_standard(torch: TorchBuild | None) -> int:
-    """TorchConfig.cmake has at times lagged behind the headers, so the higher of the two."""
+    """The higher of TorchConfig.cmake's standard and our table's: the file has at times lagged."""
     if torch is None:
         return _STANDARD_WITHOUT_TORCH
     return max(torch.cxx_standard or 0, compilers.torch_cxx_standard(torch.series))
@@ -120,7 +124,12 @@ def cxx_standard(torch: TorchBuild | None) -> int:
 
 def arch_for(gpu: Gpu, nvcc: Release, torch: TorchBuild | None) -> Capability | None:
     """The GPU's own architecture, or else the nearest whose machine code it runs."""
-    return _arch_for(gpu.capability, nvcc, torch.series if torch else None)
+    known = toolkit_targets(nvcc)
+    if not is_in_table(nvcc) and gpu.capability > max(known):
+        known = (*known, gpu.capability)
+    archs = toolchain_facts().torch_archs
+    usable = {built.arch: built for built in known if not torch or archs.has(built, torch.series)}
+    return usable.get(best_arch(usable, gpu.capability, nvcc) or "")
 
 
 def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain) -> list[Release]:
@@ -155,14 +164,14 @@ def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain
     return nvccs
 
 
-def _check_flavour(bound: Sequence[Recipe], torch: TorchBuild | None, target: Target) -> None:
-    if torch and torch.is_cpu and target.gpus:
+def _check_flavour(bound: Sequence[Recipe], torch: TorchBuild, target: Target) -> None:
+    if torch.is_cpu and target.gpus:
         raise NoToolchain(
             f"{torch.package} is a CPU build, so {bound[0].name} can get no GPU code.",
             "Ask for a CUDA build of torch, or pass --cpu.",
         )
     by_cmake = [recipe.name for recipe in bound if recipe.uses_cmake]
-    if torch and torch.toolkit and not torch.is_cpu and not target.gpus and by_cmake:
+    if torch.toolkit and not torch.is_cpu and not target.gpus and by_cmake:
         raise NoToolchain(
             f"{by_cmake[0]} builds with CMake, where {torch.package}, a CUDA build, demands a "
             "CUDA toolkit that a CPU target does not get.",
@@ -191,17 +200,3 @@ def cuda_range(nvccs: Sequence[Release]) -> str:
 def _gcc_range(newest_nvcc: Release | None, torch: TorchBuild | None) -> str:
     least = compilers.least_gcc(cxx_standard(torch), torch.series if torch else None)
     return f">={least},<{compilers.max_gcc(newest_nvcc) + 1}" if newest_nvcc else f">={least}"
-
-
-@cache
-def _arch_for(gpu: Capability, nvcc: Release, torch: Release | None) -> Capability | None:
-    known = toolkit_targets(nvcc)
-    if not is_in_table(nvcc) and gpu > max(known):
-        known = (*known, gpu)
-    usable = {built.arch: built for built in known if not torch or _torch_takes(built, torch)}
-    return usable.get(best_arch(usable, gpu, nvcc) or "")
-
-
-def _torch_takes(arch: Capability, torch: Release) -> bool:
-    archs = toolchain_facts().torch_archs
-    return torch >= archs.since[arch] if arch in archs.since else arch <= archs.all_up_to

@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote, urldefrag
 
 from envforge.errors import InputError
-from envforge.lock.listing import Choice, Listing, Pin, as_location, conda_file
+from envforge.lock.listing import Choice, Listing, Pin, as_location
 from envforge.lock.pinned_requirements import pins_for, pip_pins
 from envforge.lock.reader import LockText, wrong_platform
+from envforge.model.package import Package, parse_conda_filename
 from envforge.model.release import Release
 from envforge.model.request import Origin
 from envforge.spec.draft import Draft
@@ -44,7 +46,7 @@ def read_listings(source: LockText, choice: Choice) -> list[Listing]:
 def _pin(line: str, path: Path, number: int) -> Pin:
     location, hash_sign, digest = os.path.expandvars(line).partition("#")
     try:
-        file = conda_file(as_location(location.strip(), path) + hash_sign + digest)
+        file = _conda_file(as_location(location.strip(), path) + hash_sign + digest)
     except ValueError as error:
         raise InputError(
             f"{path}:{number}: `{mask(line)[:200]}` is not the URL of a conda package.",
@@ -58,4 +60,21 @@ def _pin(line: str, path: Path, number: int) -> Pin:
         build=file.build,
         channel=file.url.rsplit("/", 2)[0],
         files=(file,),
+    )
+
+
+def _conda_file(url: str) -> Package:
+    """The build that a URL names, with the hash after its `#`. Raises ValueError."""
+    url, fragment = urldefrag(url)
+    if not (named := parse_conda_filename(unquote(url).rpartition("/")[2])):
+        raise ValueError(url)
+    digest = fragment.lower().removeprefix("sha256:").removeprefix("sha256=")
+    return Package(
+        manager="conda",
+        name=named.name.lower(),
+        version=named.version,
+        build=named.build,
+        url=url,
+        sha256=digest if len(digest) == 64 else None,
+        md5=digest if len(digest) == 32 else None,
     )

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urldefrag
 
 from packaging.specifiers import SpecifierSet
 
 from envforge.errors import InputError
-from envforge.model.package import Manager, Package, parse_conda_filename
+from envforge.model.package import Manager, Package
 from envforge.model.platform import PYTHONS, Platform
 from envforge.model.release import Release
 from envforge.model.request import Request
@@ -54,23 +53,6 @@ class Listing:
 def as_location(location: str, lock: Path) -> str:
     """A file's place as a URL. A path is taken as relative to the lock."""
     return location if "://" in location else (lock.parent / location).resolve().as_uri()
-
-
-def conda_file(url: str) -> Package:
-    """The build that a URL names, with the hash after its `#`. Raises ValueError."""
-    url, fragment = urldefrag(url)
-    if not (named := parse_conda_filename(unquote(url).rpartition("/")[2])):
-        raise ValueError(url)
-    digest = fragment.lower().removeprefix("sha256:").removeprefix("sha256=")
-    return Package(
-        manager="conda",
-        name=named.name.lower(),
-        version=named.version,
-        build=named.build,
-        url=url,
-        sha256=digest if len(digest) == 64 else None,
-        md5=digest if len(digest) == 32 else None,
-    )
 
 
 def is_wheel_for(platform: Platform, location: str) -> bool:

@@ -84,7 +84,7 @@ def _parse(text: str, origin: Origin) -> CondaRequirement | None:
 
 
 def normalise_channel(channel: str) -> str:
-    """A channel's owner is named without regard to case; URLs, paths and labels are not."""
+    """A channel with its owner's name in lower case. In URLs, paths and labels, case counts."""
     if ":" in channel or channel.startswith((".", "~")):
         return channel
     owner, slash, label = channel.partition("/")

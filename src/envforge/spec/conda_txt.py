@@ -43,6 +43,7 @@ def read_if_conda(draft: Draft, path: Path, text: str) -> bool:
 
 
 def _from_row(row: str) -> str:
+    """A row of `conda list`'s table as a spec."""
     columns = row.split()
     if len(columns) not in (3, 4):
         return row
@@ -52,6 +53,7 @@ def _from_row(row: str) -> str:
 
 
 def _evidence(path: Path, lines: list[str]) -> str | None:
+    """Why the lines are taken for conda's and not pip's; None if they are not."""
     conda_only, pip_only = [], []
     for line in lines:
         if pin_of_url(line):

@@ -17,8 +17,9 @@ from envforge.model.request import (
 from envforge.spec import typos
 from envforge.spec.conda_spec import normalise_channel, parse_conda_spec, pin_of_url
 from envforge.spec.hints import spec_hints
-from envforge.spec.pip_spec import local_path, parse_pip_requirement
+from envforge.spec.pip_spec import parse_pip_requirement
 from envforge.system.credentials import mask, without_secret_variables
+from envforge.system.network import local_path
 
 # The build strings that conda's listings give to what pip installed.
 _PIP_BUILDS = ("=pypi_0", "=<pip>", "=dev_0")
@@ -107,7 +108,7 @@ class Draft:
                     f"the constraint `{requirement.text}` names no package",
                     "Write it as `NAME @ URL`, or move it to the requirements.",
                 )
-            if requirement.editable and not local_path(requirement):
+            if requirement.editable and not (requirement.url and local_path(requirement.url)):
                 self.warn(
                     origin,
                     f"`{requirement.text}` is remote, so it is not installed as editable",

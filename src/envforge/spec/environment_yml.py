@@ -272,7 +272,7 @@ def _is_version(node: Node) -> bool:
 
 
 def _parse_with_tabs(text: str) -> list[Node]:
-    """YAML forbids tabs, so find the tab width at which the author saw the lists line up."""
+    """Parse YAML that may hold tabs, which it forbids, at the width that lines its lists up."""
     if "\t" not in text:
         return yamlfile.parse_documents(text)
     text = re.sub(r"(?m)(?<=[^\s])[ \t]*\t[ \t]*", " ", text)

@@ -39,7 +39,7 @@ def exported_on(
     if found is None or found[0] == "linux":
         return None
     system, evidence = found
-    # Nothing else tells Macs apart without build strings; MKL exists only for Intel's.
+    # Without build strings, only MKL tells an Intel Mac from an Arm one.
     intel = system == "win" or any(spec.name in ("mkl", "intel-openmp") for spec in specs)
     return f"{system}-{'64' if intel else 'arm64'}", evidence
 

@@ -15,7 +15,7 @@ from envforge.model.request import COMMAND_LINE, Origin, PipRequirement
 from envforge.spec import typos
 
 _EDITABLE = re.compile(r"(?:-e ?|--editable[ =])(?=\S)")
-_HASH_OPTION = re.compile(r" --hash[ =](\S+)", re.IGNORECASE)
+HASH_OPTION = re.compile(r" --hash[ =](\S+)", re.IGNORECASE)
 _HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
 _NAME = r"(?P<name>[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?) ?(?P<extras>\[[\w., -]*\])?"
 _NAMED_LOCATION = re.compile(rf"{_NAME} ?@ ?(?P<location>.+)", re.ASCII)
@@ -43,13 +43,13 @@ def parse_pip_requirement(
 ) -> PipRequirement:
     """Parse a requirement, with its `-e` and `--hash` if any. Paths are relative to `base`."""
     text = typos.tidy(text)
-    hashes = tuple(digest.lower() for digest in _HASH_OPTION.findall(text))
+    hashes = tuple(digest.lower() for digest in HASH_OPTION.findall(text))
     for digest in hashes:
         if not _HASH.fullmatch(digest):
             raise InputError(
                 f"`{digest}` is not a valid hash", "Write --hash=sha256: and 64 hex digits."
             )
-    text = _HASH_OPTION.sub("", text)
+    text = HASH_OPTION.sub("", text)
     editable = _EDITABLE.match(text)
     if editable:
         text = re.sub(r"""^(["'])(.*)\1$""", r"\2", text[editable.end() :])
@@ -65,12 +65,6 @@ def parse_pip_requirement(
             "Write it like `numpy`, `numpy>=1.26,<2`, `NAME @ URL` or `./folder`.",
         )
     return replace(requirement, editable=bool(editable), hashes=hashes, origin=origin)
-
-
-def local_path(requirement: PipRequirement) -> Path | None:
-    if not requirement.url or not requirement.url.startswith("file://"):
-        return None
-    return Path(unquote(requirement.url.removeprefix("file://").partition("#")[0]))
 
 
 def _parse(text: str, base: Path) -> PipRequirement | None:

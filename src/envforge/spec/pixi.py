@@ -23,7 +23,7 @@ def read_pixi(file: TomlFile, manifest: Table, section: str) -> None:
     _read_conda(file, _merged(file, tables, "dependencies"), trail)
     _read_pip(file, _merged(file, tables, "pypi-dependencies"))
     for table in tables:
-        for name, value in file.table(file.table(table, "activation"), "env").items():
+        for name, value in file.table(table, "activation", "env").items():
             draft.set_variable(name, str(value), file.at("activation", name))
         file.report_unread(table, section, "host-dependencies", "build-dependencies", "constraints")
     for parent in (workspace, manifest):

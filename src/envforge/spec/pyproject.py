@@ -41,11 +41,7 @@ def _read_toml(draft: Draft, path: Path, text: str) -> None:
     if "workspace" in document or "channels" in project:
         read_pixi(file, document, "")
         return
-    if (
-        not project
-        and not tools.keys() & {"poetry", "pixi"}
-        and "dependency-groups" not in document
-    ):
+    if not (project or tools.keys() & {"poetry", "pixi"} or "dependency-groups" in document):
         draft.error(
             Origin(str(path)),
             "the file has no [project] table, so it lists no dependencies",
@@ -53,8 +49,8 @@ def _read_toml(draft: Draft, path: Path, text: str) -> None:
         )
         return
     _read_project(file, project, tools)
-    _report_optional(file, file.table(project, "optional-dependencies"), "optional-dependencies")
-    _report_optional(file, file.table(document, "dependency-groups"), "dependency-groups")
+    _report_optional(file, project, "optional-dependencies")
+    _report_optional(file, document, "dependency-groups")
     _read_uv(file, file.table(tools, "uv"))
     read_poetry(file, file.table(tools, "poetry"))
     read_pixi(file, file.table(tools, "pixi"), "tool.pixi")
@@ -68,7 +64,7 @@ def _read_project(file: TomlFile, project: Table, tools: Table) -> None:
     draft.name = draft.name or file.string(project, "name") or None
     if python := file.string(project, "requires-python"):
         draft.add_conda(f"python {python}", file.at("requires-python"), constraint=True)
-    sources = file.table(file.table(tools, "uv"), "sources")
+    sources = file.table(tools, "uv", "sources")
     sources = {canonicalize_name(name): source for name, source in sources.items()}
     for text in file.strings(project, "dependencies"):
         origin = file.at("project", "dependencies", text.partition('"')[0])
@@ -81,7 +77,7 @@ def _read_project(file: TomlFile, project: Table, tools: Table) -> None:
 
 
 def _read_dynamic(file: TomlFile, tools: Table) -> None:
-    table = file.table(file.table(file.table(tools, "setuptools"), "dynamic"), "dependencies")
+    table = file.table(tools, "setuptools", "dynamic", "dependencies")
     names = [table["file"]] if isinstance(table.get("file"), str) else file.strings(table, "file")
     if not names:
         file.draft.error(
@@ -135,8 +131,8 @@ def _read_uv(file: TomlFile, uv: Table) -> None:
     file.report_unread(uv, "tool.uv", "override-dependencies", "dev-dependencies", "workspace")
 
 
-def _report_optional(file: TomlFile, groups: Table, key: str) -> None:
-    if groups:
+def _report_optional(file: TomlFile, parent: Table, key: str) -> None:
+    if groups := file.table(parent, key):
         file.draft.warn(
             file.at(key),
             f"the {key} are left out: {', '.join(groups)}",

@@ -12,6 +12,7 @@ from envforge.errors import InputError
 from envforge.model.request import Origin
 from envforge.spec import typos
 from envforge.spec.draft import Draft
+from envforge.spec.pip_spec import HASH_OPTION
 from envforge.system.files import read_text
 
 MAX_INCLUDE_DEPTH = 30
@@ -137,8 +138,7 @@ def _expand_variables(draft: Draft, line: str, origin: Origin) -> str:
 
 def _split_options(line: str) -> tuple[str, str]:
     """The requirement with its `-e` and hashes, and the other options."""
-    hashes = re.compile(r" --hash[ =]\S+", re.IGNORECASE)
-    rest = hashes.sub("", line)
+    rest = HASH_OPTION.sub("", line)
     start = re.search(r"(?:^| )(?!-e|--editable)--?[A-Za-z]", rest)
     if not start:
         return line, ""
@@ -147,7 +147,8 @@ def _split_options(line: str) -> tuple[str, str]:
         return "", line
     if error := typos.command_error(line):
         raise error
-    return requirement + "".join(hashes.findall(line)), rest[start.start() :]
+    hashes = "".join(found[0] for found in HASH_OPTION.finditer(line))
+    return requirement + hashes, rest[start.start() :]
 
 
 def _parse_options(text: str) -> Iterator[tuple[str, str]]:

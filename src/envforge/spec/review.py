@@ -13,10 +13,10 @@ from packaging.utils import canonicalize_name
 
 from envforge.engines.match_spec import versions_overlap
 from envforge.model.request import CondaRequirement, PipRequirement
-from envforge.spec import pip_spec
 from envforge.spec.draft import Draft
 from envforge.spec.foreign import system_of
 from envforge.spec.hints import spec_hints
+from envforge.system.network import local_path
 
 _Entry = TypeVar("_Entry", CondaRequirement, PipRequirement)
 _SYSTEM_NAMES = {"win": "Windows", "osx": "macOS", "linux": "Linux"}
@@ -39,7 +39,7 @@ def _without_repeats(draft: Draft, entries: Sequence[_Entry]) -> list[_Entry]:
     for entry in entries:
         options = (entry.editable, entry.hashes) if isinstance(entry, PipRequirement) else ()
         first = kept.setdefault((entry.text, options), entry)
-        # Files that are merged may well overlap.
+        # Only a repeat within one file gets a warning: files that are merged may well overlap.
         if first is not entry and first.origin.source == entry.origin.source:
             draft.warn(entry.origin, f"`{entry.text}` is already listed at {first.origin}")
     return list(kept.values())
@@ -120,20 +120,15 @@ def _other_systems(draft: Draft) -> None:
 
 def _missing_paths(draft: Draft) -> None:
     for entry in draft.pip:
-        path = pip_spec.local_path(entry)
-        if path is None:
+        if not entry.url or not (path := local_path(entry.url)):
             continue
+        hint = "Paths are relative to the spec file."
         if not os.access(path, os.F_OK):
-            hint = "Paths are relative to the spec file."
             if entry.name:
                 hint = f"If `pip freeze` wrote this on another machine, write just `{entry.name}`."
             draft.warn(entry.origin, f"{path} does not exist", hint)
-        elif path.is_dir() and "#" not in (entry.url or "") and not _is_project(path):
-            draft.warn(
-                entry.origin,
-                f"{path} has no pyproject.toml or setup.py",
-                "Paths are relative to the spec file.",
-            )
+        elif path.is_dir() and "#" not in entry.url and not _is_project(path):
+            draft.warn(entry.origin, f"{path} has no pyproject.toml or setup.py", hint)
 
 
 def _is_project(folder: Path) -> bool:

@@ -36,8 +36,10 @@ class TomlFile:
             found = next(lines, found)
         return Origin(str(self.path), None if found is None else found + 1)
 
-    def table(self, parent: Table, key: str) -> Table:
-        return self._checked(parent, key, dict)
+    def table(self, parent: Table, *trail: str) -> Table:
+        for key in trail:
+            parent = self._checked(parent, key, dict)
+        return parent
 
     def string(self, parent: Table, key: str) -> str:
         return self._checked(parent, key, str)
@@ -52,6 +54,7 @@ class TomlFile:
         return [value for value in values if isinstance(value, kind)]
 
     def _checked(self, parent: Table, key: str, kind: type[_Value]) -> _Value:
+        """The value under `key`. It is empty if missing, or, with an error, if of another kind."""
         value = parent.get(key, kind())
         if isinstance(value, kind):
             return value

@@ -40,7 +40,7 @@ _SLIPS = (
 
 
 def tidy(text: str) -> str:
-    """Single spaces and no invisible characters."""
+    """The text with single spaces and no invisible characters. Refuses one that is too long."""
     # Hashes do not count: pip-compile lists one for each of a release's wheels.
     if len(re.sub(r"--hash[ =]\S+", "", text)) > MAX_SPEC_LENGTH:
         raise InputError(
@@ -51,7 +51,7 @@ def tidy(text: str) -> str:
 
 
 def refuse_number(text: str) -> None:
-    """Both ecosystems allow a name such as `3`, but in a spec it is a version gone astray."""
+    """Refuse an entry such as `3`. It is a valid name, but nearly always a misplaced version."""
     if re.fullmatch(r"\d[\d.]*", text := text.strip()):
         raise InputError(
             f"`{text}` is a number, not a package", f"Write it after a name: `NAME=={text}`."

@@ -102,6 +102,8 @@ def is_empty(node: Node) -> bool:
 
 
 class _Composer:
+    """Builds the tree from events. PyYAML's own composer has no limit on depth or aliases."""
+
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._anchors: dict[str, tuple[Node, int]] = {}

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import IO
 
@@ -76,41 +76,42 @@ def diagnose_log(file: IO[bytes], name: str) -> Diagnosis:
     return Diagnosis(reader.findings(), notes)
 
 
+@dataclass
 class _Passage:
     """The lines around one line, without the prefixes that launchers and loggers add."""
 
-    def __init__(self, block: Block, index: int, text_of: "_Texts") -> None:
-        self._block, self._index, self._text_of = block, index, text_of
+    lines: list[bytes]
+    index: int
 
     def _span(self, before: int, after: int) -> range:
-        stop = min(len(self._block.lines), self._index + after + 1)
-        return range(max(0, self._index - before), stop)
+        return range(max(0, self.index - before), min(len(self.lines), self.index + after + 1))
 
     @cached_property
     def surroundings(self) -> str:
-        return " ".join(self._text_of[index] for index in self._span(LINES_BEFORE, LINES_AFTER))
+        return " ".join(_message(self.lines[at]) for at in self._span(LINES_BEFORE, LINES_AFTER))
 
     def matches(self, signature: Signature) -> Iterator[tuple[re.Match[str], range]]:
-        """Each with the lines that it covers. Text may be wrapped between words or inside one."""
+        """Each match and the lines it covers. A message may wrap between words or inside one."""
         patterns = compiled(signature.patterns)
         readings = [(self._span(0, 0), "")]
         readings += [(self._span(_WRAPPED_LINES, _WRAPPED_LINES), glue) for glue in (" ", "")]
         for span, glue in readings:
-            texts = [text and text + glue for text in map(self._text_of.__getitem__, span)]
+            messages = (_message(self.lines[at]) for at in span)
+            texts = [text and text + glue for text in messages]
             joined, ends = "".join(texts), list(accumulate(map(len, texts)))
             found = False
             for match in (m for pattern in patterns for m in pattern.finditer(joined)):
                 first, last = (
                     span[bisect_right(ends, at)] for at in (match.start(), match.end() - 1)
                 )
-                if first <= self._index <= last:
+                if first <= self.index <= last:
                     found = True
                     yield match, range(first, last + 1)
             if found:
                 return
 
     def values(self, signature: Signature, match: re.Match[str]) -> dict[str, str]:
-        """A detail beside the match is believed before one on another line."""
+        """The values in a match, and in its details: those beside it, or else in nearby lines."""
         values = _groups(match)
         beside = match.string[max(0, match.start() - _REACH) : match.end() + _REACH]
         for pattern in compiled(signature.details):
@@ -119,17 +120,12 @@ class _Passage:
         return values
 
 
-class _Texts(dict[int, str]):
-    """A block's lines, each decoded and stripped when it is first needed."""
-
-    def __init__(self, block: Block) -> None:
-        self._lines = block.lines
-
-    def __missing__(self, index: int) -> str:
-        text = " ".join(decode_text(self._lines[index]).replace("\\n", " ").split())
-        text = line_pattern("prefix").sub("", text, count=1).rstrip(" \\│")
-        self[index] = "" if line_pattern("mention").match(text) else text
-        return self[index]
+@lru_cache(maxsize=256)
+def _message(line: bytes) -> str:
+    """A line as text, without its prefix; empty if it only mentions an error, as source does."""
+    text = " ".join(decode_text(line).replace("\\n", " ").split())
+    text = line_pattern("prefix").sub("", text, count=1).rstrip(" \\│")
+    return "" if line_pattern("mention").match(text) else text
 
 
 class _Reader:
@@ -145,7 +141,6 @@ class _Reader:
         suspects = self._suspects(shapes)
         if not suspects:
             return
-        texts = _Texts(block)
         latest: dict[bytes, list[_Sighting]] = {}
         repeats: Counter[bytes] = Counter()
         for index in range(block.start, block.stop):
@@ -153,7 +148,7 @@ class _Reader:
             if shape not in suspects:
                 continue
             if repeats[shape] < _REPEATS_READ:
-                seen = self._examine(block, index, texts, suspects[shape])
+                seen = self._examine(block, index, suspects[shape])
                 repeats[shape] = repeats[shape] + 1 if seen and seen == latest.get(shape) else 0
                 latest[shape] = seen
             for sighting in latest[shape]:
@@ -170,10 +165,8 @@ class _Reader:
                 suspects[shape].append(signature)
         return suspects
 
-    def _examine(
-        self, block: Block, index: int, texts: _Texts, signatures: list[Signature]
-    ) -> list[_Sighting]:
-        passage, seen = _Passage(block, index, texts), []
+    def _examine(self, block: Block, index: int, signatures: list[Signature]) -> list[_Sighting]:
+        passage, seen = _Passage(block.lines, index), []
         for signature in signatures:
             if signature not in self._signatures:
                 continue
@@ -228,13 +221,13 @@ class _Reader:
 
 
 def _merged(known: dict[tuple[str, ...], _Sighting]) -> list[_Sighting]:
-    """A message that names no GPU or package is taken to repeat one that does."""
+    """The sightings that name a GPU or a package, if any do. The others only repeat them."""
     named = [sighting for key, sighting in known.items() if any(key)]
     return named or list(known.values())
 
 
 def _shapes(lines: list[bytes]) -> list[bytes]:
-    """One for each line. Shaping them all at once is several times faster."""
+    """The shape of each line. Shaping them all at once is several times faster."""
     shapes = shape_of(b"".join(lines)).split(b"\n")
     if len(shapes) == len(lines) + 1 and not shapes[-1]:
         return shapes[:-1]
