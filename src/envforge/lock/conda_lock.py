@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from envforge.errors import InputError
-from envforge.lock.listing import Choice, Listing
-from envforge.lock.reader import LockText, reporting_malformed, wrong_platform
+from envforge.lock.reader import reporting_malformed, wrong_platform
 from envforge.model.lock import ENVIRONMENT_FILENAME, Lock, Provenance
 from envforge.model.package import Package, normalize, parse_conda_filename, requirement_name
 from envforge.model.platform import Platform
@@ -151,10 +150,6 @@ def parse_lock(document: Any, path: Path, platform: str | None = None) -> Lock:
             spec_files=tuple(metadata.get("sources") or ()),
             provenance=_provenance(ours, metadata["content_hash"][platform]) if ours else None,
         )
-
-
-def read_listings(source: LockText, choice: Choice) -> list[Listing]:
-    return [Listing(packages=parse_lock(source.yaml, source.path, choice.platform).packages)]
 
 
 def _our_metadata(metadata: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -71,6 +71,8 @@ class LockFile:
                     f"{flag} has nothing to choose from in {self.path} (format: {self.format}).",
                     f"Leave out {flag}.",
                 )
+        if lock := self.conda_lock(choice.platform):  # it is read as a Lock, as install reads it
+            return [Listing(packages=lock.packages)]
         reader = import_module(f"envforge.lock.{self.format.module}")
         return list(reader.read_listings(self.source, choice))
 

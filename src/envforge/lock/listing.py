@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
@@ -17,7 +16,7 @@ from envforge.model.request import Request
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    platform: Any = Platform.LINUX_64  # TRANSITIONAL: a Platform, once check stops passing ""
+    platform: Platform = Platform.LINUX_64
     python: Release | None = None
     environments: tuple[str, ...] = ()  # pixi's
     extras: tuple[str, ...] = ()  # and dependency groups

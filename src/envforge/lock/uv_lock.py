@@ -11,7 +11,6 @@ from envforge.errors import InputError
 from envforge.lock.listing import Choice, Listing, Pin, as_location, is_wheel_for, pythons_to_check
 from envforge.lock.reader import LockText, reporting_malformed, require_known, wrong_platform
 from envforge.model.package import Package, normalize
-from envforge.model.platform import Platform
 from envforge.model.release import Release
 from envforge.system.files import read_text
 
@@ -54,7 +53,7 @@ def _pinned_python(path: Path) -> Release | None:
 class _Graph:
     def __init__(self, document: Entry, path: Path, choice: Choice) -> None:
         self._path = path
-        self._platform: Platform = choice.platform
+        self._platform = choice.platform
         self._by_name: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in document["package"]:
             self._by_name[entry["name"]].append(entry)
