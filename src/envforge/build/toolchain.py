@@ -5,10 +5,10 @@ from functools import cache
 from typing import Literal
 
 from envforge.build.recipe import Recipe
+from envforge.compat.environment import FrameworkBuild
 from envforge.data import Facts, read_facts
 from envforge.errors import Refusal
 from envforge.hardware import compilers
-from envforge.matrix.extensions import TorchBuild
 from envforge.model.archs import best_arch
 from envforge.model.package import Package, version_key
 from envforge.model.platform import Platform
@@ -67,7 +67,7 @@ class NoToolchain(Refusal):
 
 
 def toolchain_specs(
-    recipes: Sequence[Recipe], torch: TorchBuild | None, target: Target, toolchain: Toolchain
+    recipes: Sequence[Recipe], torch: FrameworkBuild | None, target: Target, toolchain: Toolchain
 ) -> list[str]:
     """The conda packages that the builds need in their environment."""
     if not recipes:
@@ -94,7 +94,7 @@ def toolchain_specs(
 
 
 def toolchain_fault(
-    packages: Iterable[Package], torch: TorchBuild | None, target: Target
+    packages: Iterable[Package], torch: FrameworkBuild | None, target: Target
 ) -> str | None:
     """A conda constraint that mends the solved toolchain, or None if it fits."""
     conda = {package.name: package for package in packages if package.manager == "conda"}
@@ -115,14 +115,14 @@ def locked_nvcc(packages: Iterable[Package]) -> Release | None:
     return next((Release.parse(package.version) for package in found), None)
 
 
-def cxx_standard(torch: TorchBuild | None) -> int:
+def cxx_standard(torch: FrameworkBuild | None) -> int:
     """The higher of TorchConfig.cmake's standard and our table's: the file has at times lagged."""
     if torch is None:
         return _STANDARD_WITHOUT_TORCH
     return max(torch.cxx_standard or 0, compilers.torch_cxx_standard(torch.series))
 
 
-def arch_for(gpu: Gpu, nvcc: Release, torch: TorchBuild | None) -> Capability | None:
+def arch_for(gpu: Gpu, nvcc: Release, torch: FrameworkBuild | None) -> Capability | None:
     """The GPU's own architecture, or else the nearest whose machine code it runs."""
     known = toolkit_targets(nvcc)
     if not is_in_table(nvcc) and gpu.capability > max(known):
@@ -132,7 +132,9 @@ def arch_for(gpu: Gpu, nvcc: Release, torch: TorchBuild | None) -> Capability | 
     return usable.get(best_arch(usable, gpu.capability, nvcc) or "")
 
 
-def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain) -> list[Release]:
+def fitting_nvccs(
+    torch: FrameworkBuild | None, target: Target, toolchain: Toolchain
+) -> list[Release]:
     """The CUDA releases that can do the job, oldest first; never empty."""
     nvccs = _nvccs_for(torch, target)
     whose = f"{torch.package} is built for CUDA {torch.toolkit}" if torch and torch.toolkit else ""
@@ -164,7 +166,7 @@ def fitting_nvccs(torch: TorchBuild | None, target: Target, toolchain: Toolchain
     return nvccs
 
 
-def _check_flavour(bound: Sequence[Recipe], torch: TorchBuild, target: Target) -> None:
+def _check_flavour(bound: Sequence[Recipe], torch: FrameworkBuild, target: Target) -> None:
     if torch.is_cpu and target.gpus:
         raise NoToolchain(
             f"{torch.package} is a CPU build, so {bound[0].name} can get no GPU code.",
@@ -179,7 +181,7 @@ def _check_flavour(bound: Sequence[Recipe], torch: TorchBuild, target: Target) -
         )
 
 
-def _nvccs_for(torch: TorchBuild | None, target: Target) -> list[Release]:
+def _nvccs_for(torch: FrameworkBuild | None, target: Target) -> list[Release]:
     assert target.cuda is not None
     toolkit = torch.toolkit if torch else None
     majors = [toolkit.major] if toolkit else range(9, target.cuda.major + 1)
@@ -197,6 +199,6 @@ def cuda_range(nvccs: Sequence[Release]) -> str:
     return f">={nvccs[0]},<{major + 1 if minor == _LAST_MINOR else Release(major, minor + 1)}"
 
 
-def _gcc_range(newest_nvcc: Release | None, torch: TorchBuild | None) -> str:
+def _gcc_range(newest_nvcc: Release | None, torch: FrameworkBuild | None) -> str:
     least = compilers.least_gcc(cxx_standard(torch), torch.series if torch else None)
     return f">={least},<{compilers.max_gcc(newest_nvcc) + 1}" if newest_nvcc else f">={least}"

@@ -13,8 +13,8 @@ from envforge.model.platform import Platform
 from envforge.model.policy import Policy
 from envforge.model.release import Capability, Release
 from envforge.model.target import Assumption, Gpu, Target
+from envforge.system.credentials import redact
 from envforge.system.files import read_text
-from envforge.system.network import redact
 from envforge.system.yamlfile import dump_yaml, load_plain
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ from typing import Any
 
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 from envforge.system.yamlfile import dump_yaml
 
 

@@ -23,7 +23,7 @@ from envforge.lock.reader import LockText, reporting_malformed, require_known, w
 from envforge.model.package import Package, normalize
 from envforge.model.platform import Platform
 from envforge.model.release import Release
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 
 def read_listings(source: LockText, choice: Choice) -> list[Listing]:

@@ -9,8 +9,8 @@ from envforge.model.policy import Policy
 from envforge.model.request import Request
 from envforge.model.sources import Sources
 from envforge.model.target import Target
+from envforge.system.credentials import redact
 from envforge.system.files import read_text
-from envforge.system.network import redact
 
 
 def request_digest(request: Request, sources: Sources, policy: Policy, building: list[str]) -> str:

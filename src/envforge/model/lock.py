@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from envforge.model.package import Package
 from envforge.model.policy import Policy
 from envforge.model.target import Target
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 
 LOCK_FILENAME = "conda-lock.yml"
 ENVIRONMENT_FILENAME = "environment.yml"

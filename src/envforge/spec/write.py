@@ -3,7 +3,7 @@
 from typing import Any
 
 from envforge.model.request import Request
-from envforge.system.network import redact
+from envforge.system.credentials import redact
 from envforge.system.yamlfile import dump_yaml
 
 CONSTRAINTS_FILENAME = "constraints.fixed.txt"
