@@ -27,7 +27,11 @@ def output(*command, env=None):
 @pytest.fixture
 def uv(tmp_path_factory):
     cache = tmp_path_factory.getbasetemp() / "uv-cache"
-    variables = {**uv_environment(), "UV_CACHE_DIR": str(cache), "UV_PYTHON": sys.executable}
+    variables = {
+        **uv_environment(Settings.load()),
+        "UV_CACHE_DIR": str(cache),
+        "UV_PYTHON": sys.executable,
+    }
     if mirror := Settings.load().site.indexes.index_url:
         variables["UV_DEFAULT_INDEX"] = mirror
     return lambda *arguments: output(find_uv_bin(), "--system-certs", *arguments, env=variables)

@@ -64,3 +64,11 @@ def test_a_trial_that_gives_up_leaves_the_advice_open(world, monkeypatch):
     assert "`solver=1.39` has no build that runs" in outcome.err
     assert "there may be another way out" in outcome.err
     assert "No version in these sources" not in outcome.err
+
+
+def test_releases_older_than_a_toolkit_that_predates_the_gpu_are_not_downloaded(world):
+    for minor in range(10):
+        world.pip_torch(f"1.{minor}.0", "11.7", OLD)
+    outcome = world.resolve("--pip", "torch", *H100)
+    assert "`torch` has no build that runs on H100" in outcome.err
+    assert outcome.err.count("Measuring") == 1

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from envforge.build.recipes import Recipes
 from envforge.build.script import render_scripts
+from envforge.compat.environment import FrameworkBuild
 from envforge.lock.conda_lock import render_lock
-from envforge.matrix.extensions import TorchBuild
 from envforge.model.lock import Lock, Provenance, packages_digest
 from envforge.model.package import Package
 from envforge.model.platform import Platform
@@ -41,7 +41,7 @@ def conda(name, version, build="0"):
 def torch_build(version, cuda, manager="conda"):
     package = Package(manager=manager, name="torch", version=version)
     toolkit = Toolkit.parse(cuda) if cuda else None
-    return TorchBuild(package, Release.parse(version), toolkit, True, is_cpu=not cuda)
+    return FrameworkBuild(package, Release.parse(version), toolkit, True, is_cpu=not cuda)
 
 
 def source(name, version, url, sha256=None):

@@ -113,10 +113,14 @@ class Judge:
             return refused.reason
         # A toolkit from before the GPU can have left only PTX for it.
         needs_sass = profile.role in _HOLDS_KERNELS and self._refuses_jit(package, None)
-        if needs_sass and profile.toolkit and not seen.measured:
-            for gpu in self.target.gpus:
-                if cuda.predates(profile.toolkit, gpu.capability):
-                    return cuda.ToolkitPredates(profile.toolkit, gpu.capability)
+        if not needs_sass or seen.measured:
+            return None
+        # Where none is stated, it is no newer than that of the next release that was measured.
+        later = None if profile.toolkit else self.evidence.next_release(package)
+        toolkit = Toolkit.parse(later.cuda) if later and later.cuda else profile.toolkit
+        for gpu in (gpu.capability for gpu in self.target.gpus):
+            if toolkit and cuda.predates(toolkit, gpu):
+                return cuda.ToolkitPredates(toolkit, gpu, later.version if later else None)
         return None
 
     def _refuses_jit(self, package: Package, measured: Measurement | None) -> bool:

@@ -62,6 +62,7 @@ class GpuDropped(Reason, frozen=True):
 class ToolkitPredates(Reason, frozen=True):
     toolkit: Toolkit
     gpu: Capability
+    of_release: str | None = None  # the later release whose toolkit this is, if not its own
 
 
 class DriverTooOld(Reason, frozen=True):

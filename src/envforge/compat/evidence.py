@@ -11,7 +11,7 @@ from envforge.matrix.binary import Binary, Symbols
 from envforge.matrix.measurement import BuildConfig, Measurement, ReadFailure
 from envforge.matrix.measurer import Measurer
 from envforge.matrix.siblings import siblings
-from envforge.model.package import Package
+from envforge.model.package import Package, version_key
 
 
 class Observation(NamedTuple):
@@ -81,12 +81,27 @@ class Evidence:
 
     def bundled_siblings(self, package: Package) -> list[Measurement]:
         """Full scans first."""
-        bundled = self._measurer.matrix.bundled(package.name) if self._measurer else []
-        return siblings(package, bundled)
+        return siblings(package, self._bundled_builds(package.name))
+
+    def next_release(self, package: Package) -> Measurement | None:
+        """The oldest later release from the same source that is known, variants aside."""
+        later = (
+            build
+            for build in (*self._bundled_builds(package.name), *self._added[package.name])
+            if (build.source, build.platform) == (package.source, package.platform)
+            if "+" not in build.version
+            and version_key(build.version) > version_key(package.version)
+        )
+        return min(
+            later, key=lambda build: (version_key(build.version), build.filename), default=None
+        )
 
     def count(self, name: str) -> int:
         """How many builds of a package were added. While it stays, so does all that is known."""
         return len(self._added[name])
+
+    def _bundled_builds(self, name: str) -> list[Measurement]:
+        return self._measurer.matrix.bundled(name) if self._measurer else []
 
     def _own(self, package: Package) -> Observation | None:
         return self._observed.get(package.url) or self._observed.get(package.sha256 or "")

@@ -294,11 +294,13 @@ class CondaChannels:
             return OutsideError(
                 f"The cache has no package list for {channels}: {detail}",
                 "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
+                quoted=detail,
             )
         return OutsideError(
             f"Cannot read the package list of {channels}: {detail}",
             "Check the channel's name, your network and proxy.",
             "To use other channels than a file names: -c CHANNEL --override-channels.",
+            quoted=detail,
         )
 
     def _package(self, record: RepoDataRecord) -> Package:

@@ -30,7 +30,7 @@ from envforge.model.target import Target
 from envforge.system import process
 from envforge.system.credentials import redact
 from envforge.system.files import replace_files
-from envforge.system.settings import Settings, ambient
+from envforge.system.settings import Settings
 
 # The manylinux levels that `--python-platform` takes.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
@@ -142,10 +142,6 @@ class Uv:
         return process.run([find_uv_bin(), *arguments], variables, folder=folder)
 
 
-def compile_requirements(task: PipTask, sources: Sources, target: Target) -> PipAnswer:
-    return Uv(sources, ambient()).compile(task, target)  # TRANSITIONAL: for install/
-
-
 def _unnamed_urls(task: PipTask) -> list[str]:
     return [_url(found) for line in task.requirements if (found := _UNNAMED.match(line))]
 
@@ -161,9 +157,8 @@ def _with_name(line: str, names: Mapping[str, str]) -> str:
     return f"{name}{found['extras'] or ''} @ {_url(found)}{found['marker']}"
 
 
-def uv_environment(settings: Settings | None = None) -> dict[str, str]:
+def uv_environment(settings: Settings) -> dict[str, str]:
     """The variables to run uv with, less those of its own that would change its answer."""
-    settings = settings or ambient()  # TRANSITIONAL default
     kept = {
         name: value
         for name, value in settings.child_environment().items()

@@ -37,6 +37,7 @@ def read_failure(messages: str, exit_code: int, unnamed_urls: Sequence[str]) -> 
             "Cannot read a pip source: " + re.sub(r"\s+", " ", text.removeprefix("error: ")),
             "Check the address, your network and proxy; --offline needs an earlier run's cache.",
             "To ignore the indexes that a file names: --override-indexes.",
+            quoted=text,
         )
     shown = re.sub(r"^error: (No solution found.*\n)?", "", text).replace("  cause: ", "")
     detail, names = failures.excerpt(shown), failures.names_in(text)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from envforge.data import DATA_DIR
 from envforge.matrix.measurement import FORMAT_VERSION, Measurement
-from envforge.matrix.siblings import siblings
 from envforge.model.package import Package, normalize, version_key
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.credentials import redact
 from envforge.system.files import replace_files
 from envforge.system.network import local_path
-from envforge.system.settings import Settings, ambient
+from envforge.system.settings import Settings
 
 BUNDLED_DIR = DATA_DIR / "matrix"
 
@@ -48,8 +47,8 @@ def _listing(folder: Path) -> frozenset[str]:
 
 
 class Matrix:
-    def __init__(self, settings: Settings | None = None) -> None:
-        self.settings = settings = settings or ambient()  # TRANSITIONAL default
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._cache = settings.cache_dir("measurements")
         # Most packages have no measurements, and one listing spares a look for each.
         self._with_cached = _listing(self._cache)
@@ -78,10 +77,6 @@ class Matrix:
 
     def find_bundled(self, package: Package) -> Measurement | None:
         return _find(package, self._bundled_builds(package.name))
-
-    # TRANSITIONAL: doctor overrides this. Call matrix.siblings.siblings instead.
-    def siblings(self, package: Package, *, bundled_only: bool = False) -> list[Measurement]:
-        return siblings(package, (self.bundled if bundled_only else self.builds)(package.name))
 
     def add(self, package: Package, measurement: Measurement) -> None:
         key = _entry_name(package)

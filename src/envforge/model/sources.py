@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from envforge.model.request import Request
-
 DEFAULT_CHANNEL = "conda-forge"
 
 ChannelPriority = Literal["strict", "flexible"]
@@ -35,16 +33,3 @@ class Sources:
     @property
     def uses_pyg_index(self) -> bool:
         return self.torch_index or self.pyg_index_url is not None
-
-    def index_urls(self) -> tuple[str | None, tuple[str, ...]]:
-        from envforge.engines.pip_urls import index_urls  # TRANSITIONAL: for install/
-        from envforge.system.settings import ambient
-
-        return index_urls(self, ambient())
-
-
-def combine(flags: Sources, request: Request) -> tuple[Sources, Request, list[str]]:
-    from envforge.sources import selection  # TRANSITIONAL: for cli/fetch.py
-    from envforge.system.settings import ambient
-
-    return selection.combine(flags, request, ambient())

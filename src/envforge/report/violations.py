@@ -82,8 +82,10 @@ def _reason(reason: Reason) -> str | None:
         case cuda.GpuDropped(toolkit, gpu, oldest):
             lack = f"no code for {gpu.arch} (it starts at {oldest.arch})"
             return f"built for CUDA {toolkit}, which has {lack}"
-        case cuda.ToolkitPredates(toolkit, gpu):
+        case cuda.ToolkitPredates(toolkit, gpu, None):
             return f"built for CUDA {toolkit}, which predates {gpu.arch}"
+        case cuda.ToolkitPredates(toolkit, gpu, later):
+            return f"it is older than {later}, whose CUDA {toolkit} predates {gpu.arch}"
         case cuda.PtxTooNew(toolkit, _, _, cause):
             return f"{_ptx(cause)}, and PTX from CUDA {toolkit} {_needs_driver(reason)}"
         case cuda.DriverTooOld(toolkit):

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from envforge.engines.match_spec import versions_overlap
 from envforge.model.package import Manager, in_range, requirement_name
 from envforge.model.request import CondaRequirement, PipRequirement, Request
 from envforge.model.roles import conda_name, is_gpu_user, project_name
-from envforge.spec.conda_spec import parse_conda_spec, versions_overlap
+from envforge.spec.conda_spec import parse_conda_spec
 from envforge.spec.pip_spec import parse_pip_requirement
 
 Spec = CondaRequirement | PipRequirement

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from envforge.model.package import Package, normalize, version_key
-from envforge.model.profile import profile_of
+from envforge.model.profile import may_hold_gpu_code
 from envforge.model.release import Release
-from envforge.model.roles import Role, project_name
+from envforge.model.roles import project_name
 from envforge.solve import pins
 from envforge.solve.pins import Spec
 from envforge.solve.problem import Solved
@@ -25,8 +25,7 @@ def nearest_versions(
     by_project = {project_name(package.name): package for package in taken}
     pinned = list(filter(pins.is_pinned, pins.specs_of(trials.problem.request)))
     tied = [s for name in dependents(culprit, taken) for s in pinned if pins.project_of(s) == name]
-    profiles = {name: profile_of(package) for name, package in by_project.items()}
-    for_gpu = {name for name, p in profiles.items() if p.shows_gpu_code or p.role is Role.FRAMEWORK}
+    for_gpu = {name for name, package in by_project.items() if may_hold_gpu_code(package)}
     gpu = [spec for spec in pinned if pins.project_of(spec) in for_gpu]
     python = [spec for spec in pinned if spec.name == "python"]
     tiers = (tied[:1], [*tied, *gpu], [*tied, *gpu, *python])

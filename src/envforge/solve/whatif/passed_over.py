@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from envforge.compat.imports import needs_of
+from envforge.compat.links import stated_glibc
 from envforge.compat.violations import Severity, Violation
 from envforge.model.framework import TORCH
 from envforge.model.package import Package, version_key
@@ -75,7 +76,7 @@ class NewerReleases:
             if is_pinned and not any(tag in build.build for build in builds for tag in tags):
                 return Cause(Why.NO_BUILD_FOR_PYTHON, version=python)
         else:
-            floor = min(filter(None, (target.platform.wheel_glibc(b.filename) for b in builds)))
+            floor = min(filter(None, (stated_glibc(b, target.platform) for b in builds)))
             if floor > target.glibc:
                 return Cause(Why.NEEDS_GLIBC, version=floor)
             if not any(target.platform.takes_wheel(build.filename, python) for build in builds):
