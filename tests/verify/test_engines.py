@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.diagnose.verify.gromacs_build import direct_communication_obstacles, read_version
+from envforge.diagnose.verify.gromacs import direct_communication_obstacles, read_version
 from envforge.diagnose.verify.mpi import Mpi, read_mpichversion, read_ompi_info
 from support.tools import require_tool
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.diagnose.verify.prober import Prober
+from envforge.diagnose.verify.processes import Prober
 
 
 @pytest.mark.parametrize(

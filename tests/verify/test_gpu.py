@@ -2,8 +2,10 @@
 
 import sys
 
+import msgspec
+
 from envforge.diagnose.verify.report import RankReport, Report
-from envforge.diagnose.verify.text import render
+from envforge.report.verify import render
 
 H100 = {"capability": [9, 0], "name": "NVIDIA H100"}
 V100 = {"capability": [7, 0], "name": "Tesla V100"}
@@ -24,7 +26,7 @@ def test_every_gpu_is_described_and_tested(verify, gpu_venv):
     assert facts["driver_cuda"] == "12.2"
     assert facts["peer_access"]["grid"] == [[None, True], [False, None]]
 
-    rank = RankReport.from_json({**facts, "facts": facts, "checks": outcome.json["checks"]})
+    rank = msgspec.convert({**facts, "facts": facts, "checks": outcome.json["checks"]}, RankReport)
     text = render(Report((rank,)))
     assert (
         "cuda:1  Tesla V100, capability 7.0, 132 multiprocessors; "

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from envforge.diagnose.verify.collective import plan_all_reduce
 from envforge.diagnose.verify.link import Link
+from envforge.diagnose.verify.team import plan_all_reduce
 from support.tools import require_tool
 
 VERIFY = [sys.executable, "-m", "envforge", "verify"]

@@ -8,7 +8,7 @@ from envforge.cli import console
 from envforge.cli.slurm_jobs import exit_for_failure, job_folder, modules, run_jobs, work_resources
 from envforge.cli.slurm_options import VerifyFlags
 from envforge.diagnose.verify.environment import find_environment
-from envforge.diagnose.verify.run import Options
+from envforge.diagnose.verify.session import Options
 from envforge.errors import Refusal
 from envforge.slurm import tasks
 from envforge.slurm.outcome import State

@@ -57,11 +57,12 @@ def verify(
       envforge verify -p ./env --slurm --target gpu-a100
     """
     from envforge.diagnose.verify import run
+    from envforge.diagnose.verify.session import Options
     from envforge.system.settings import Settings
 
     if prefix and python:
         raise InputError("-p and --python both name an environment.", "Give one of them.")
-    options = run.Options(
+    options = Options(
         settings=Settings.load(),
         prefix=prefix,
         python=python,
@@ -78,7 +79,7 @@ def verify(
 
 
 def _publish(report: "Report", as_json: bool) -> None:
-    from envforge.diagnose.verify.text import render
+    from envforge.report.verify import render
 
     if as_json:
         console.print_json(report.to_json())

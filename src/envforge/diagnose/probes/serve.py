@@ -61,10 +61,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
     for line in requests:
-        request = json.loads(line)
+        probe, arguments, give_up_after = json.loads(line)
         # If envforge is killed meanwhile, a hung probe must not keep its GPU.
-        signal.alarm(request["give_up_after"])
-        reply = _answer(request["probe"], request["arguments"])
+        signal.alarm(give_up_after)
+        reply = _answer(probe, arguments)
         signal.alarm(0)
         replies.write(f"\n{REPLY_MARK}{json.dumps(reply, default=str)}\n")
         replies.flush()

@@ -1,4 +1,4 @@
-"""Finding the environment under test, and the variables that activating it would set."""
+"""The environment under test: finding it, activating it, and whether its builds are there."""
 
 import importlib.util
 import json
@@ -43,18 +43,18 @@ def find_environment(settings: Settings, prefix: Path | None, python: str | None
         return _of_python(python)
     active = settings.variables.get("VIRTUAL_ENV") or settings.variables.get("CONDA_PREFIX")
     if named := prefix or active:
-        return _of_prefix(_at_home(named).absolute())
+        return _of_prefix(_expand_user(named).absolute())
     if importlib.util.find_spec("torch"):
         return _of_python(sys.executable)
     return _of_python(shutil.which("python3") or sys.executable)
 
 
-def _at_home(path: str | Path) -> Path:
+def _expand_user(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _of_python(name: str) -> Environment:
-    found = shutil.which(_at_home(name) if os.sep in name else name)
+    found = shutil.which(_expand_user(name) if os.sep in name else name)
     if not found:
         raise InputError(f"{name} is not a program that can be run.", _HOW_TO_NAME)
     python = Path(found).absolute()  # not resolved: a venv's Python is a link out of it
@@ -100,24 +100,47 @@ def _activate_conda(
     scripts = sorted((prefix / "etc/conda/activate.d").glob("*.sh"))
     if not scripts:
         return passed(f"{prefix}, activated"), variables
+    culprit = f"a script in {scripts[0].parent}"
     with tempfile.NamedTemporaryFile() as dump:
         lines = [f". {shlex.quote(str(script))}" for script in scripts]
         lines.append(f"command -p env -0 > {shlex.quote(dump.name)}")
         shell = shutil.which("bash") or "/bin/sh"
-        finished = run_program([shell, "-c", "\n".join(lines)], variables, seconds)
+        ran = run_program(culprit, [shell, "-c", "\n".join(lines)], variables, seconds)
         entries = [entry.partition("=") for entry in os.fsdecode(dump.read()).split("\0") if entry]
-    if finished.fault:
-        return finished.failure(f"a script in {scripts[0].parent}"), variables
+    if not ran.passed:
+        return ran, variables
     if not entries:
-        return failed(f"a script in {scripts[0].parent} ends the shell that sources it"), variables
+        return failed(f"{culprit} ends the shell that sources it"), variables
     return passed(f"{prefix}, activated"), {name: value for name, _, value in entries}
 
 
 def _declared_variables(prefix: Path) -> dict[str, str]:
-    """Those of packages, then those of `conda env config vars`."""
+    """The variables that packages declare, then those of `conda env config vars`."""
     declared = {}
     for file in sorted((prefix / "etc/conda/env_vars.d").glob("*.json")):
         declared.update(json.loads(file.read_bytes()))
     if (state := prefix / "conda-meta/state").exists():
         declared.update(json.loads(state.read_bytes()).get("env_vars", {}))
     return {name: str(value) for name, value in declared.items() if value != "***unset***"}
+
+
+def check_source_builds(prefix: Path) -> Outcome | None:
+    """Probes find only what is installed, so a build that never ran would go unnoticed."""
+    folder = prefix / "conda-meta/envforge"
+    if not any(folder.glob("build/*.sh")):
+        return None
+    # Slow to import, and most environments have no builds.
+    from envforge.lock.conda_lock import read_lock
+    from envforge.matrix.installed import read_prefix
+    from envforge.model.lock import LOCK_FILENAME
+    from envforge.model.package import normalize
+
+    try:
+        builds = read_lock(folder / LOCK_FILENAME).source_builds
+        present = {normalize(one.package.name) for one in read_prefix(prefix).installed}
+    except InputError as error:
+        return failed(error.message)
+    if unbuilt := [one.name for one in builds if normalize(one.name) not in present]:
+        command = shlex.join(["envforge", "build", str(folder), "-p", str(prefix)])
+        return failed(f"not built yet: {', '.join(unbuilt)}\nRun {command}")
+    return passed(f"installed: {', '.join(one.name for one in builds)}") if builds else None

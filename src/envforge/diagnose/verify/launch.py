@@ -19,7 +19,7 @@ class Launcher(Facts, frozen=True):
     name: str
     rank: str
     local_rank: str
-    size: tuple[str, ...]
+    size: tuple[str, ...]  # the first that is set holds
     job: tuple[str, ...]
     local_size: str = ""
 
@@ -58,6 +58,7 @@ def find_launch(variables: Mapping[str, str], *, on_terminal: bool = False) -> L
 
 
 def without_membership(variables: Mapping[str, str]) -> dict[str, str]:
+    """Less the variables that would make a child take itself for a rank of the job."""
     patterns = _facts().membership
     return {
         name: value

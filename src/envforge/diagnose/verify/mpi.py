@@ -65,19 +65,18 @@ _TOOLS = {
 def check_mpi(session: Session, *, is_needed: bool) -> Mpi | None:
     """The environment's own MPI, or the site's if something in the environment needs one."""
     report = session.report
-    tool = _find_tool(session, is_needed)
+    own = str(session.environment.bin)
+    paths = [own, session.variables.get("PATH")] if is_needed else [own]
+    found = (shutil.which(name, path=path) for path in paths for name in _TOOLS)
+    tool = next(map(Path, filter(None, found)), None)
     if not tool:
         if is_needed:
             report.add("mpi", skipped(f"neither {' nor '.join(_TOOLS)} is on PATH"))
         return None
     arguments, read = _TOOLS[tool.name]
-    finished = run_program([tool, *arguments], session.variables, session.seconds)
-    if finished.fault:
-        report.add("mpi", finished.failure(str(tool)))
-        return None
-    mpi = read(finished.output, session.variables)
-    if not mpi:
-        report.add("mpi", failed(f"{tool} printed no version"))
+    ran = run_program(str(tool), [tool, *arguments], session.variables, session.seconds)
+    if not (ran.passed and (mpi := read(ran.detail, session.variables))):
+        report.add("mpi", failed(f"{tool} printed no version") if ran.passed else ran)
         return None
     report.facts["mpi"] = asdict(mpi)
     report.add("mpi", passed(f"{mpi.name} in {tool.parent}"))
@@ -85,11 +84,3 @@ def check_mpi(session: Session, *, is_needed: bool) -> Mpi | None:
     aware = skipped(mpi.obstacle) if mpi.obstacle else passed("built with CUDA, and switched on")
     report.add("cuda-aware mpi", aware)
     return mpi
-
-
-def _find_tool(session: Session, is_needed: bool) -> Path | None:
-    found = [session.environment.program(name) for name in _TOOLS]
-    if is_needed:
-        path = session.variables.get("PATH")
-        found += [Path(tool) for name in _TOOLS if (tool := shutil.which(name, path=path))]
-    return next(filter(None, found), None)

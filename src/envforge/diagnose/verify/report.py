@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 
 class Status(StrEnum):
@@ -25,15 +25,15 @@ class Outcome:
         return self.status is Status.PASS
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Check:
     name: str
     status: Status
     detail: str
-    device: str | None = None
+    device: str | None
     rank: int
     host: str | None
-    log: str = ""
+    log: str
 
 
 @dataclass
@@ -47,22 +47,9 @@ class RankReport:
 
     def add(self, name: str, outcome: Outcome, device: str | None = None) -> Outcome:
         self.checks.append(
-            Check(
-                name=name,
-                status=outcome.status,
-                detail=outcome.detail,
-                device=device,
-                rank=self.rank,
-                host=self.host,
-                log=outcome.log,
-            )
+            Check(name, outcome.status, outcome.detail, device, self.rank, self.host, outcome.log)
         )
         return outcome
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        checks = [Check(**{**one, "status": Status(one["status"])}) for one in document["checks"]]
-        return cls(document["rank"], document["host"], checks, document["facts"])
 
 
 @dataclass(frozen=True)

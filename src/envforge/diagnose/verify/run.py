@@ -2,37 +2,22 @@
 
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
+
+import msgspec
 
 from envforge.diagnose.verify import gromacs
-from envforge.diagnose.verify.collective import check_all_reduce
-from envforge.diagnose.verify.completeness import check_source_builds
-from envforge.diagnose.verify.devices import choose_devices
-from envforge.diagnose.verify.environment import activate, find_environment
-from envforge.diagnose.verify.launch import Launch, find_launch, without_membership
+from envforge.diagnose.verify.launch import find_launch
 from envforge.diagnose.verify.mpi import check_mpi
 from envforge.diagnose.verify.report import Outcome, RankReport, Report, Status, failed, skipped
-from envforge.diagnose.verify.session import Session
-from envforge.diagnose.verify.team import Team
+from envforge.diagnose.verify.session import Options, Session
+from envforge.diagnose.verify.team import Team, check_all_reduce
 from envforge.diagnose.verify.torch_checks import EXTENSIONS, check_torch_work
 from envforge.errors import InputError
-from envforge.system.settings import Settings
 
 _MODULES = ["torch", "openmm", "deepmd", "mpi4py", *EXTENSIONS]
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    settings: Settings
-    prefix: Path | None
-    python: str | None
-    wants_gpu: bool
-    seconds: float  # for each check
-    rank_seconds: float  # for a rank to arrive, or to stay silent
 
 
 def verify(options: Options, publish: Callable[[Report], None]) -> bool:
@@ -47,7 +32,7 @@ def verify(options: Options, publish: Callable[[Report], None]) -> bool:
         if not team.is_leader:
             return bool(team.broadcast({})["ok"])
         ranks = [
-            RankReport.from_json(gathered[rank]) if rank in gathered else _absent(team, rank)
+            msgspec.convert(gathered[rank], RankReport) if rank in gathered else team.absence(rank)
             for rank in range(launch.size)
         ]
         report = Report(tuple(ranks), launch.launcher)
@@ -57,17 +42,11 @@ def verify(options: Options, publish: Callable[[Report], None]) -> bool:
         return report.ok
 
 
-def _absent(team: Team, rank: int) -> RankReport:
-    report = RankReport(rank, team.hosts.get(rank))
-    report.add("rank", failed(team.absence(rank)))
-    return report
-
-
 def _check_process(options: Options, team: Team | None) -> RankReport:
     launch = team.launch if team else None
     report = RankReport(launch.rank if launch else 0, socket.gethostname())
     try:
-        session = _open_session(options, launch, report)
+        session = Session(options, launch, report)
     except InputError as error:
         if not team:
             raise
@@ -75,51 +54,17 @@ def _check_process(options: Options, team: Team | None) -> RankReport:
         report.add("environment", failed(error.message))
         check_all_reduce(team, report, None, None)
         return report
-    try:
+    with closing(session.prober):
         working = _check_torch(session)
         if team:
             check_all_reduce(team, report, session, next(iter(working), None))
         session.prober.close()  # a GPU in exclusive mode takes one context at a time
         _check_openmm(session)
-    finally:
-        session.prober.close()
     _check_programs(session)
-    _require_work(report)
-    return report
-
-
-def _require_work(report: RankReport) -> None:
-    """Descriptions and skips alone prove nothing, as with a DeePMD-kit that has only TensorFlow."""
+    # Descriptions and skips alone prove nothing, as with a DeePMD-kit that has only TensorFlow.
     if not any(check.status is Status.FAIL or check.device for check in report.checks):
         report.add("work", failed("none could be run: that takes torch, OpenMM or GROMACS"))
-
-
-def _open_session(options: Options, launch: Launch | None, report: RankReport) -> Session:
-    inherited = options.settings.variables
-    _note_settings(report, inherited)
-    environment = find_environment(options.settings, options.prefix, options.python)
-    outcome, variables = activate(environment, without_membership(inherited), options.seconds)
-    report.add("environment", outcome)
-    if builds := check_source_builds(environment.prefix):
-        report.add("source builds", builds)
-    _note_settings(report, variables)
-    return Session(
-        environment=environment,
-        variables=variables,
-        seconds=options.seconds,
-        wants_gpu=options.wants_gpu,
-        launch=launch,
-        report=report,
-    )
-
-
-def _note_settings(report: RankReport, variables: Mapping[str, str]) -> None:
-    report.facts.update(
-        cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        cuda_visible_devices=variables.get("CUDA_VISIBLE_DEVICES"),
-        thread_variables={name: variables[name] for name in _THREAD_VARIABLES if name in variables},
-        gpus=[],
-    )
+    return report
 
 
 def _check_torch(session: Session) -> list[str]:
@@ -129,16 +74,16 @@ def _check_torch(session: Session) -> list[str]:
         python = session.describe("python", "inventory.python", modules=_MODULES)
         if not python.passed:
             session.forgo_python()
-            choose_devices(session, has_torch=False)
+            session.choose_devices(has_torch=False)
             return []
         session.modules = python.facts["modules"]
     is_installed = "torch" in session.modules
     if is_installed:
-        session.describe("torch", "torch_facts.build")
+        session.describe("torch", "torch_work.build")
     else:
         report.add("torch", _without_torch(session))
     torch = report.facts.get("torch")
-    devices = choose_devices(session, has_torch=bool(torch))
+    devices = session.choose_devices(has_torch=bool(torch))
     if "deepmd" in session.modules:
         running = torch["version"] if torch else None
         session.describe("deepmd-kit", "deepmd_work.build", running_torch=running)
@@ -166,8 +111,8 @@ def _check_openmm(session: Session) -> None:
 
 def _check_programs(session: Session) -> None:
     programs = gromacs.find_programs(session.environment)
-    builds = list(filter(None, (gromacs.check_build(session, program) for program in programs)))
-    is_needed = "mpi4py" in session.modules or any(one.build.has_library_mpi for one in builds)
-    mpi = check_mpi(session, is_needed=is_needed)
-    for build in builds:
-        gromacs.check_work(session, build, mpi)
+    builds = {one: build for one in programs if (build := gromacs.check_build(session, one))}
+    has_mpi_build = any(build.has_library_mpi for build in builds.values())
+    mpi = check_mpi(session, is_needed="mpi4py" in session.modules or has_mpi_build)
+    for program, build in builds.items():
+        gromacs.check_work(session, program, build, mpi)

@@ -63,7 +63,7 @@ def _work(session: Session) -> list[tuple[str, str, dict[str, str]]]:
 
 
 def _check_kernel(session: Session, device: str) -> bool:
-    outcome = session.prober.run("torch_facts.kernel", device=device)
+    outcome = session.prober.run("torch_work.kernel", device=device)
     for gpu in session.report.facts["gpus"]:
         if gpu["device"] == device:
             gpu.update(outcome.facts)

@@ -1,4 +1,4 @@
-"""The report as text. Checks that ended alike on several GPUs or ranks share a line."""
+"""verify's report as text. Checks that ended alike on several GPUs or ranks share a line."""
 
 import textwrap
 from collections import defaultdict
