@@ -37,7 +37,6 @@ BUILDING = ("--build", "ops", "--recipes", "recipes", "--toolchain", "system")
     ],
     ids="+".join,
 )
-@pytest.mark.xfail(strict=False, reason="TRANSITIONAL")
 def test_a_git_source_leaves_the_users_repository_alone(
     world, envforge, tmp_path, monkeypatch, kind, variables
 ):

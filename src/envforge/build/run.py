@@ -1,19 +1,18 @@
 """Building a lock's sources into a prefix: from the wheel cache, or else by their scripts."""
 
-import re
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 from envforge.build.origin import Origin
 from envforge.build.proof import Proof, prove
 from envforge.build.script import script_name
 from envforge.build.sources import fetch_source, folder_digest
 from envforge.build.stamp import Stamp, read_stamp, short_digest
-from envforge.build.steps import ScriptRunner
+from envforge.build.steps import Progress, ScriptRunner
 from envforge.errors import InputError, OutsideError
 from envforge.matrix.fatbin import CorruptBinary
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
@@ -24,54 +23,55 @@ from envforge.system.disk import exclusive
 from envforge.system.files import read_text
 from envforge.system.settings import Settings
 
-Progress = Callable[[str], None]
 Status = Literal["built", "cached", "present"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class BuildOutcome:
+class _Receipt(TypedDict):
+    """What a prefix records about a wheel, once it is installed there and has passed its tests."""
+
+    wheel: str
+    sass: tuple[str, ...]
+    glibc: str | None
+
+
+class BuildOutcome(_Receipt):
+    """One entry of `builds` in the JSON of `build` and `install`."""
+
     name: str
     version: str
     status: Status  # compiled now; installed from the cache; or in the prefix already
-    wheel: Path
-    log: Path
-    sass: tuple[str, ...]
-    glibc: str | None
+    log: str
     seconds: float
 
-    def __str__(self) -> str:
-        how = {
-            "built": f"compiled in {self.seconds:.0f} s",
-            "cached": "installed from the cache",
-            "present": "already installed",
-        }[self.status]
-        return f"{self.name} {self.version}: {how}, {', '.join(self.sass) or 'no GPU code'}"
 
-    def to_json(self) -> dict[str, object]:
-        return {**vars(self), "wheel": str(self.wheel), "log": str(self.log)}
+@dataclass(frozen=True)
+class Builder:
+    settings: Settings
+    lock: Lock
+    folder: Path  # the one that holds the lock
+    prefix: Path
+    progress: Progress
+    fetched: Path | None  # a folder that `fetch --to` filled
+    offline: bool
+
+    def run(self, only: Sequence[str] = ()) -> list[BuildOutcome]:
+        sources = select_builds(self.lock, only)
+        if sources and not (self.prefix / "bin" / "python").is_file():
+            raise InputError(
+                f"{self.prefix.resolve()} is not an environment: it has no bin/python.",
+                "Create it with `envforge install`, which runs the builds too.",
+            )
+        # Every script is read before the first long compile starts.
+        jobs = [_Job(self, source) for source in sources]
+        return [job.run() for job in jobs]
 
 
-def run_builds(
-    settings: Settings,
-    lock: Lock,
-    folder: Path,
-    prefix: Path,
-    *,
-    only: Sequence[str] = (),
-    offline: bool = False,
-    fetched: Path | None = None,
-    progress: Progress,
-) -> list[BuildOutcome]:
-    sources = select_builds(lock, only)
-    prefix = prefix.resolve()
-    if sources and not (prefix / "bin" / "python").is_file():
-        raise InputError(
-            f"{prefix} is not an environment: it has no bin/python.",
-            "Create it with `envforge install`, which runs the builds too.",
-        )
-    # Every script is read before the first long compile starts.
-    jobs = [_Job(settings, lock, source, folder, prefix, progress) for source in sources]
-    return [job.run(offline, fetched) for job in jobs]
+def find_script(folder: Path, source: Package, *hints: str) -> Path:
+    script = folder / SCRIPTS_FOLDER / script_name(source)
+    if not script.is_file():
+        advice = "Keep build/ beside the lock, or write both again with `envforge resolve`."
+        raise InputError(f"{script} is missing.", advice, *hints)
+    return script
 
 
 def select_builds(lock: Lock, only: Sequence[str] = ()) -> list[Package]:
@@ -86,74 +86,53 @@ def select_builds(lock: Lock, only: Sequence[str] = ()) -> list[Package]:
 
 
 class _Job:
-    def __init__(
-        self,
-        settings: Settings,
-        lock: Lock,
-        source: Package,
-        folder: Path,
-        prefix: Path,
-        progress: Progress,
-    ) -> None:
-        if lock.target is None:
+    def __init__(self, builder: Builder, source: Package) -> None:
+        if builder.lock.target is None:
             raise InputError("The lock names no target.", "Write it again with `envforge resolve`.")
-        self._lock, self._target, self._source = lock, lock.target, source
-        self._origin = Origin.of(source)
-        self._name = normalize(source.name)
-        self._settings, self._prefix, self._progress = settings, prefix, progress
-        script = (folder / SCRIPTS_FOLDER / script_name(source)).absolute()
-        if not script.is_file():
-            raise InputError(
-                f"{script} is missing.",
-                "Keep build/ beside the lock, or write both again with `envforge resolve`.",
-            )
+        self._builder, self._target, self._source = builder, builder.lock.target, source
+        self._settings, self._progress = builder.settings, builder.progress
+        self._is_folder = Origin.of(source).folder is not None
+        name, prefix = normalize(source.name), builder.prefix.resolve()
+        script = find_script(builder.folder.absolute(), source)
         self._stamp = read_stamp(read_text(script), script, source)
-        self._log = prefix / "var" / "log" / "envforge" / f"{self._name}.log"
-        self._receipt = prefix / "var" / "lib" / "envforge" / f"{self._name}.json"
-        self._runner = ScriptRunner(settings, self._name, script, prefix, self._log, progress)
+        self._log = prefix / "var" / "log" / "envforge" / f"{name}.log"
+        self._receipt = prefix / "var" / "lib" / "envforge" / f"{name}.json"
+        self._runner = ScriptRunner(self._settings, name, script, prefix, self._log, self._progress)
 
-    def run(self, offline: bool, fetched: Path | None) -> BuildOutcome:
+    def run(self) -> BuildOutcome:
         began = time.monotonic()
+        name, version = self._runner.name, self._source.version
         self._log.parent.mkdir(parents=True, exist_ok=True)
-        is_folder = self._origin.folder is not None
-        content = folder_digest(fetch_source(self._settings, self._source)) if is_folder else None
-        key = wheel_key(self._lock, self._stamp, self._runner.run("check"), content)
-        entry = self._settings.cache_dir("wheels", f"{self._name}-{self._source.version}-{key}")
+        folder = fetch_source(self._settings, self._source) if self._is_folder else None
+        content = folder_digest(folder) if folder else None
+        key = wheel_key(self._builder.lock, self._stamp, self._runner.run("check"), content)
         status: Status = "present"
-        receipt = read_entry(self._receipt)
-        if not self._is_installed(receipt, entry):
+        receipt: _Receipt | None = read_entry(self._receipt, _Receipt)
+        if not (receipt and self._is_installed(receipt["wheel"], key)):
+            entry = self._settings.cache_dir("wheels", f"{name}-{version}-{key}")
             self._receipt.unlink(missing_ok=True)
             waiting = f"Waiting for another envforge that is building {self._source}"
             with exclusive(entry.with_name(f".{entry.name}.lock"), lambda: self._progress(waiting)):
                 self._log.write_bytes(b"")  # not before: another run may be writing it
                 cached = self._cached(entry)
                 status = "cached" if cached else "built"
-                wheel, proof = cached or self._build(entry, offline, fetched)
+                wheel, proof = cached or self._build(entry)
             self._progress(f"Installing and testing {self._source}")
             self._runner.run("install", ENVFORGE_WHEEL_DIR=entry)
             glibc = str(proof.glibc) if proof.glibc else None
             receipt = {"wheel": str(wheel), "sass": proof.sass, "glibc": glibc}
             write_entry(self._receipt, receipt)
+        log, seconds = str(self._log), round(time.monotonic() - began, 1)
         return BuildOutcome(
-            name=self._name,
-            version=self._source.version,
-            status=status,
-            wheel=Path(receipt["wheel"]),
-            log=self._log,
-            sass=tuple(receipt["sass"]),
-            glibc=receipt["glibc"],
-            seconds=round(time.monotonic() - began, 1),
+            name=name, version=version, status=status, log=log, seconds=seconds, **receipt
         )
 
-    def _is_installed(self, receipt: object, entry: Path) -> bool:
-        """The receipt says that the tests passed; pip's record, that nothing replaced it since."""
-        if not (isinstance(receipt, dict) and receipt.keys() == {"wheel", "sass", "glibc"}):
-            return False
-        stem = "-".join(Path(receipt["wheel"]).name.split("-")[:2])
-        records = self._prefix.glob("lib/python*/site-packages/*.dist-info/direct_url.json")
+    def _is_installed(self, wheel: str, key: str) -> bool:
+        """Whether the receipt's wheel has this key, and pip's record shows it is still in place."""
+        stem = "-".join(Path(wheel).name.split("-")[:2])
+        records = self._runner.prefix.glob("lib/python*/site-packages/*.dist-info/direct_url.json")
         ours = (r for r in records if normalize(r.parent.stem) == normalize(stem))
-        key = entry.name.rpartition("-")[2]
-        return key in receipt["wheel"] and any(key in record.read_text() for record in ours)
+        return key in wheel and any(key in record.read_text() for record in ours)
 
     def _cached(self, entry: Path) -> tuple[Path, Proof] | None:
         for wheel in entry.glob("*.whl"):
@@ -163,7 +142,8 @@ class _Job:
                 self._progress(f"The cached wheel of {self._source} is damaged")
         return None
 
-    def _build(self, entry: Path, offline: bool, fetched: Path | None) -> tuple[Path, Proof]:
+    def _build(self, entry: Path) -> tuple[Path, Proof]:
+        fetched, offline = self._builder.fetched, self._builder.offline
         source = fetch_source(self._settings, self._source, fetched, offline=offline)
         self._progress(f"Compiling {self._source}; the log is {self._log}")
         partial = entry.with_name(f".{entry.name}.partial")
@@ -198,6 +178,6 @@ def wheel_key(lock: Lock, stamp: Stamp, toolchain: Sequence[str], content: str |
     bound = sorted(
         (package.name, package.version, package.sha256 or package.build)
         for package in lock.packages
-        if normalize(package.name) in stamp.links or re.match("sysroot_", package.name)
+        if normalize(package.name) in stamp.links or package.name.startswith("sysroot_")
     )
     return short_digest([stamp.source, content, stamp.steps, bound, toolchain, lock.target.glibc])

@@ -1,13 +1,12 @@
 """One stand-alone bash script for each source build: its own values, then the parts in shell/."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
 from envforge.build.origin import Origin
-from envforge.build.recipe import PLACEHOLDER, Patch, Recipe, in_range
+from envforge.build.recipe import PLACEHOLDER, Patch
 from envforge.build.recipes import Recipes
 from envforge.build.stamp import Stamp, short_digest, source_digest, stamped
 from envforge.build.toolchain import (
@@ -24,9 +23,8 @@ from envforge.errors import Refusal
 from envforge.hardware import compilers
 from envforge.matrix.extensions import TorchBuild
 from envforge.model.lock import Lock
-from envforge.model.package import Package, normalize
+from envforge.model.package import Package, in_range, normalize
 from envforge.model.release import Capability, Release
-from envforge.model.target import Target
 from envforge.system.credentials import redact
 
 # Raise this when a change in shell/ alters the wheels, so that cached ones are not taken.
@@ -47,82 +45,55 @@ _USAGE = """\
 set -euo pipefail"""
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Build:
     """A recipe, narrowed to one version, torch and target."""
 
-    source: Package
-    recipe: Recipe
-    target: Target
-    torch: TorchBuild | None
-    toolchain: Toolchain
-    nvccs: Sequence[Release]
-    archs: Sequence[Capability]
-    patches: Sequence[Patch]
-    env: dict[str, str]
-    options: Sequence[str]
-    commands: Sequence[Sequence[str]]
+    def __init__(
+        self, source: Package, recipes: Recipes, lock: Lock, torch: TorchBuild | None
+    ) -> None:
+        recipe = recipes.find(source.name) or recipes.generic(source.name)
+        if not in_range(source.version, recipe.versions):
+            raise Refusal(
+                f"The recipe for {recipe.name} covers {recipe.versions}, not {source.version}.",
+                f"Ask for {recipe.name}{recipe.versions}, or pass a recipe of yours with "
+                "--recipes.",
+            )
+        assert lock.provenance is not None
+        self.source, self.recipe, self.target = source, recipe, lock.provenance.target
+        self.toolchain = cast(Toolchain, lock.provenance.toolchain)
+        self.torch = torch if recipe.needs_torch else None
+        gpus = self.target.gpus
+        self.nvccs = fitting_nvccs(self.torch, self.target, self.toolchain) if gpus else []
+        self.archs = self._archs(locked_nvcc(lock.packages)) if self.nvccs else []
+
+        has_mpi = any(p.name in toolchain_facts().conda.mpi for p in lock.packages)
+        device = "cuda" if self.nvccs else "cpu"
+        traits = frozenset({device, "mpi" if has_mpi else "no-mpi", lock.platform})
+        self.patches = [patch for patch in recipe.patches if patch.applies(source.version, traits)]
+        settings = [each for each in recipe.settings if each.applies(source.version, traits)]
+        self.env = {name: value for each in settings for name, value in each.env}
+        self.options = [option for each in settings for option in each.options]
+        self.commands = [command for each in settings for command in each.commands]
+
+    def _archs(self, locked: Release | None) -> list[Capability]:
+        # A site's nvcc is not known yet, so the code is what every fitting one can write.
+        nvcc = locked if locked and self.toolchain == "conda" else self.nvccs[0]
+        archs = {gpu: arch_for(gpu, nvcc, self.torch) for gpu in self.target.gpus}
+        if lacking := [str(gpu) for gpu, arch in archs.items() if arch is None]:
+            raise NoToolchain(
+                f"The locked nvcc {nvcc} cannot compile for {', '.join(lacking)}.",
+                f"Allow cuda-version {cuda_range(self.nvccs)}.",
+            )
+        return sorted(set(filter(None, archs.values())))
 
 
 def render_scripts(lock: Lock, recipes: Recipes, torch: TorchBuild | None) -> dict[str, str]:
-    return {
-        script_name(source): _render(
-            _narrow(source, recipes.find(source.name) or recipes.generic(source.name), lock, torch)
-        )
-        for source in lock.source_builds
-    }
+    builds = (_Build(source, recipes, lock, torch) for source in lock.source_builds)
+    return {script_name(build.source): _render(build) for build in builds}
 
 
 def script_name(source: Package) -> str:
     return f"{normalize(source.name)}.sh"
-
-
-def _narrow(source: Package, recipe: Recipe, lock: Lock, torch: TorchBuild | None) -> _Build:
-    assert lock.provenance is not None
-    target, toolchain = lock.provenance.target, cast(Toolchain, lock.provenance.toolchain)
-    if not in_range(source.version, recipe.versions):
-        raise Refusal(
-            f"The recipe for {recipe.name} covers {recipe.versions}, not {source.version}.",
-            f"Ask for {recipe.name}{recipe.versions}, or pass a recipe of yours with --recipes.",
-        )
-    torch = torch if recipe.needs_torch else None
-    nvccs = fitting_nvccs(torch, target, toolchain) if target.gpus else []
-    has_mpi = any(p.name in toolchain_facts().conda.mpi for p in lock.packages)
-    traits = frozenset({"cuda" if nvccs else "cpu", "mpi" if has_mpi else "no-mpi", lock.platform})
-    settings = [each for each in recipe.settings if each.applies(source.version, traits)]
-    return _Build(
-        source=source,
-        recipe=recipe,
-        target=target,
-        torch=torch,
-        toolchain=toolchain,
-        nvccs=nvccs,
-        archs=_archs(target, torch, nvccs, locked_nvcc(lock.packages), toolchain),
-        patches=[patch for patch in recipe.patches if patch.applies(source.version, traits)],
-        env={name: value for each in settings for name, value in each.env},
-        options=[option for each in settings for option in each.options],
-        commands=[command for each in settings for command in each.commands],
-    )
-
-
-def _archs(
-    target: Target,
-    torch: TorchBuild | None,
-    nvccs: Sequence[Release],
-    locked: Release | None,
-    toolchain: Toolchain,
-) -> list[Capability]:
-    if not nvccs:
-        return []
-    # A site's nvcc is not known yet, so the code is what every fitting one can write.
-    nvcc = locked if locked and toolchain == "conda" else nvccs[0]
-    archs = {gpu: arch_for(gpu, nvcc, torch) for gpu in target.gpus}
-    if lacking := [str(gpu) for gpu, arch in archs.items() if arch is None]:
-        raise NoToolchain(
-            f"The locked nvcc {nvcc} cannot compile for {', '.join(lacking)}.",
-            f"Allow cuda-version {cuda_range(nvccs)}.",
-        )
-    return sorted(set(filter(None, archs.values())))
 
 
 def _render(build: _Build) -> str:

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +11,18 @@ from envforge.system import process
 from envforge.system.credentials import redact
 from envforge.system.settings import Settings
 
+Progress = Callable[[str], None]
+
 _REPORT_EVERY_SECONDS = 60
 _MOST_LINES = 8
 _LONGEST_LINE = 240
-_TELLING = re.compile(
+_ERROR = re.compile(
     r"\berror( #[\w-]+)?\s?:|^CMake Error|^\w+(Error|Exception)\b|^fatal:|nvcc fatal"
     r"|undefined (reference|symbol)|\bKilled\b|No space left|Disk quota|: not found"
     r"|command not found|\bld: cannot"
 )
 # What pip, ninja and torch say after any failure at all.
-_ECHO = re.compile(
+_BOILERPLATE = re.compile(
     r"subprocess-exited-with-error|failed-wheel-build|metadata-generation-failed|-Werror"
     r"|Error compiling objects|CalledProcessError"
 )
@@ -37,7 +38,7 @@ class ScriptRunner:
     script: Path
     prefix: Path
     log: Path
-    progress: Callable[[str], None]
+    progress: Progress
 
     def run(self, step: str, **variables: Path) -> list[str]:
         """Returns the log's lines that start with "using", which describe the toolchain."""
@@ -63,14 +64,11 @@ class ScriptRunner:
         return [line for line in lines if line.startswith("using ")]
 
     def _latest_count(self) -> str:
-        with self.log.open(errors="replace") as text:
-            counts = (match for line in text if (match := re.match(r"\s*\[(\d+)/(\d+)\]", line)))
-            last = deque(counts, maxlen=1)
-        return f", ninja at {last[0][1]} of {last[0][2]}" if last else ""
+        counts = re.findall(r"(?m)^\s*\[(\d+)/(\d+)\]", self.log.read_text(errors="replace"))
+        return f", ninja at {' of '.join(counts[-1])}" if counts else ""
 
     def _failure(self, lines: list[str]) -> OutsideError:
-        telling = list(dict.fromkeys(telling_lines(lines)))[:_MOST_LINES]
-        shown = telling or list(filter(None, lines))[-_MOST_LINES:]
+        shown = _error_lines(lines)[:_MOST_LINES] or list(filter(None, lines))[-_MOST_LINES:]
         quoted = "".join(f"\n  {redact(line)[:_LONGEST_LINE]}" for line in shown)
         return OutsideError(
             f"Building {self.name} failed:{quoted}",
@@ -79,13 +77,13 @@ class ScriptRunner:
         )
 
 
-def telling_lines(lines: list[str]) -> list[str]:
+def _error_lines(lines: list[str]) -> list[str]:
     found = []
     for number, line in enumerate(lines):
-        if _TELLING.search(line) and not _ECHO.search(line):
+        if _ERROR.search(line) and not _BOILERPLATE.search(line):
             # CMake gives its reason on the lines below.
             found += lines[number : number + (3 if line.startswith("CMake Error") else 1)]
-    return list(filter(None, found))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _advice(text: str) -> list[str]:

@@ -38,11 +38,12 @@ def build(
       envforge build locks -p ./env --only nnpops --offline --from ./fetched
       envforge build locks -p ./env --slurm --cpus 8 --mem 32G
     """
-    from envforge.build.run import run_builds
+    from envforge.build.run import Builder
     from envforge.errors import InputError
     from envforge.lock.conda_lock import read_lock
     from envforge.lock.location import find_lock
     from envforge.model.lock import LOCK_FILENAME
+    from envforge.report.install import build_line
     from envforge.system.settings import Settings
 
     if fetched and not fetched.is_dir():
@@ -54,17 +55,12 @@ def build(
 
         build_in_jobs(settings, lock_path, prefix, only or (), offline, fetched, slurm, as_json)
         return
-    outcomes = run_builds(
-        settings,
-        read_lock(lock_path),
-        lock_path.parent,
-        prefix,
-        only=only or (),
-        offline=offline,
-        fetched=fetched,
-        progress=console.progress,
-    )
+    lock, progress = read_lock(lock_path), console.progress
+    builder = Builder(settings, lock, lock_path.parent, prefix, progress, fetched, offline)
+    builds = builder.run(only or ())
     if as_json:
-        console.print_json({"ok": True, "builds": [outcome.to_json() for outcome in outcomes]})
+        console.print_json({"ok": True, "builds": builds})
+    elif builds:
+        print("\n".join(map(build_line, builds)))
     else:
-        print("\n".join(map(str, outcomes)) or f"{lock_path} has nothing to build from source.")
+        print(f"{lock_path} has nothing to build from source.")

@@ -18,17 +18,18 @@ def warn(message: str) -> None:
     progress(f"warning: {message}")
 
 
+class Warnings(list[str]):
+    """Warnings that are printed as they come, and kept for a command's JSON."""
+
+    def add(self, message: str) -> None:
+        self.append(message)
+        warn(message)
+
+
 def print_error(error: EnvforgeError, *, as_json: bool) -> None:
     progress(f"error: {error.message}")
     for hint in error.hints:
         progress(f"  -> {hint}")
     if as_json:
-        print_json(
-            {
-                "ok": False,
-                "error": error.message,
-                "hints": error.hints,
-                "changes": [],
-                "warnings": [],
-            }
-        )
+        failure = {"ok": False, "error": error.message, "hints": error.hints}
+        print_json({**failure, "changes": [], "warnings": []})

@@ -1,6 +1,5 @@
 """`envforge fetch`."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,40 +39,33 @@ def fetch(
       envforge fetch
       envforge fetch locks/h100 --to ./packages
     """
-    from envforge.hardware.detection import detect_host
-    from envforge.install import fetch as fetcher
+    from envforge.install.fetch import fetch_lock
     from envforge.install.location import open_lock
-    from envforge.install.store import counted
-    from envforge.system.disk import format_size
+    from envforge.install.store import Store
+    from envforge.report.install import fetch_lines
     from envforge.system.settings import Settings
 
-    settings = Settings.load()
-    file = open_lock(location, detect_host().platform)
-    for warning in file.warnings:
-        console.warn(warning)
-    folder = to.expanduser().absolute() if to else None
-    sources = build_tool_sources(settings, index_url, extra_index_url, find_links, no_index)
-    done = fetcher.fetch(settings, file.lock, folder, sources, console.progress)
-    for warning in done.warnings:
-        console.warn(warning)
+    settings, warnings = Settings.load(), console.Warnings()
+    file = open_lock(location, warnings.add)
+    sources = tool_sources(settings, index_url, extra_index_url, find_links, no_index)
+    store = Store(settings, console.progress, to=to.expanduser().absolute() if to else None)
+    sizes = fetch_lock(file.lock, store, sources, warnings.add)
     if as_json:
         console.print_json(
             {
                 "ok": True,
-                "folder": str(done.folder),
-                "files": done.files,
-                "bytes": done.size,
-                "downloaded_bytes": done.downloaded_bytes,
-                "warnings": [*file.warnings, *done.warnings],
+                "folder": str(store.root),
+                "files": len(sizes),
+                "bytes": sum(sizes),
+                "downloaded_bytes": store.downloaded_bytes,  # source builds are not counted
+                "warnings": warnings,
             }
         )
-        return
-    command = ["envforge", "install", str(file.path.parent), "-p", "PREFIX", "--offline"]
-    print(f"{done.folder} has this lock's {counted(done.files, 'file')}, {format_size(done.size)}.")
-    print(f"Install with no network:\n  {shlex.join(command + ['--from', str(to)] * bool(to))}")
+    else:
+        print("\n".join(fetch_lines(file.path, store.root, sizes, to)))
 
 
-def build_tool_sources(
+def tool_sources(
     settings: "Settings",
     index_url: str | None,
     extra_index_urls: list[str] | None,

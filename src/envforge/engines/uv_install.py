@@ -13,8 +13,7 @@ from envforge.engines.pip_urls import index_urls
 from envforge.engines.uv import uv_environment
 from envforge.errors import OutsideError
 from envforge.model.sources import Sources
-from envforge.system.activated import run_activated, without_python
-from envforge.system.process import Finished, run_isolated
+from envforge.system.process import Finished, run_activated, run_isolated, without_python
 from envforge.system.settings import Settings
 
 _NOWHERE = Sources(offline=True)

@@ -94,10 +94,9 @@ def _cuda_library_folders(prefix: Path) -> list[Path]:
 
 def _package_variables(prefix: Path) -> list[Switch]:
     """conda reads these files itself; a plain shell and Lmod need their values."""
-    declared = {}
+    declared: dict[str, object] = {}
     for path in sorted(prefix.glob("etc/conda/env_vars.d/*.json")):
-        entry = read_entry(path)
-        declared.update(entry if isinstance(entry, dict) else {})
+        declared |= read_entry(path, dict) or {}
     return [
         Switch(name, str(value), "from a package", is_default=False)
         for name, value in declared.items()
@@ -106,7 +105,10 @@ def _package_variables(prefix: Path) -> list[Switch]:
 
 
 def _assign(switch: Switch, saved: str) -> list[str]:
-    """`saved` is empty if the variable was unset, else "=" and its value. The first save stays."""
+    """Lines that set a variable, after saving its old value once under the prefix `saved`.
+
+    The saved copy is empty if the variable was unset, and otherwise "=" and its value.
+    """
     name = switch.name
     assignment = f"export {name}={quote(switch.value)}"
     return [

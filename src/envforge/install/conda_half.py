@@ -12,15 +12,12 @@ from envforge.errors import OutsideError
 from envforge.install.archives import Listing, list_conda, unsafe
 from envforge.install.prefix import Journal, is_intact
 from envforge.install.store import Progress, Store, counted
-from envforge.matrix.installed import Installed, Prefix
+from envforge.matrix.installed import Installed
 from envforge.model.lock import Lock
 from envforge.model.package import Package
-from envforge.system.activated import bash, run_activated
 from envforge.system.credentials import redact
-from envforge.system.disk import writing_to
 from envforge.system.files import replace_files
-from envforge.system.process import Finished
-from envforge.system.settings import Settings
+from envforge.system.process import Finished, bash, run_activated
 
 
 @dataclass(frozen=True)
@@ -31,15 +28,16 @@ class CondaPlan:
 
 
 def python_abi(packages: Sequence[Package]) -> str:
-    """What decides where Python's packages lie, and whether compiled ones load."""
+    """Such as "3.13" or "3.13t". It decides where packages lie, and if compiled ones load."""
     python = next((p for p in packages if p.manager == "conda" and p.name == "python"), None)
     if python is None:
         return ""
     return ".".join(python.version.split(".")[:2]) + "t" * python.build.endswith("t")
 
 
-def plan_conda(lock: Lock, found: Prefix | None, unsettled: Sequence[str]) -> CondaPlan:
-    installed = [one for one in found.installed if one.package.manager == "conda"] if found else []
+def plan_conda(lock: Lock, installed: Sequence[Installed], unsettled: Sequence[str]) -> CondaPlan:
+    """Packages in `unsettled`, which a killed run was working on, are linked again."""
+    installed = [one for one in installed if one.package.manager == "conda"]
     present = {one.package.name: one for one in installed}
     python_moves = python_abi([one.package for one in installed]) != python_abi(lock.packages)
     from_pip = {p.name for p in (*lock.packages, *lock.source_builds) if p.manager == "pip"}
@@ -102,27 +100,23 @@ def _leading_out(root: Path, paths: set[str]) -> str | None:
     return next((path for path in links if not (root / path).resolve().is_relative_to(root)), None)
 
 
-def apply_conda(
-    plan: CondaPlan, journal: Journal, store: Store, progress: Progress, warn: Progress
-) -> None:
-    prefix, settings = journal.path, store.settings
+def apply_conda(plan: CondaPlan, journal: Journal, store: Store, warn: Progress) -> None:
+    prefix = journal.path
     listings = list_packages(plan.link, store, prefix)
     journal.unsettled = sorted({package.name for package in (*plan.link, *plan.unlink)})
     journal.writing = [path for listing in listings for path in listing.paths]
     journal.save()
     for package in plan.unlink:
-        done = _run_script(settings, prefix, package, "pre-unlink", progress)
-        if done and done.code:
+        if (done := _run_script(store, prefix, package, "pre-unlink")) and done.code:
             warn(f"The pre-unlink script of {package} failed:{done.tail}")
     if plan.link:
-        progress(f"Linking {counted(len(plan.link), 'conda package')}")
+        store.progress(f"Linking {counted(len(plan.link), 'conda package')}")
     archives = {package.name: store.get(package).path for package in plan.link}
     kept = [_record_path(prefix, package) for package in plan.keep]
-    order = conda_install.link(settings, prefix, kept, archives, progress)
+    order = conda_install.link(store.settings, prefix, kept, archives, store.progress)
     _record_origins(prefix, plan.link)
     for package in sorted(plan.link, key=lambda package: order.index(package.name)):
-        done = _run_script(settings, prefix, package, "post-link", progress)
-        if done and done.code:
+        if (done := _run_script(store, prefix, package, "post-link")) and done.code:
             raise OutsideError(
                 f"The post-link script of {package} exited with status {done.code}:{done.tail}",
                 "Mend what it reports (some need the network) and run the same command again.",
@@ -146,18 +140,15 @@ def _record_origins(prefix: Path, packages: Sequence[Package]) -> None:
             origin |= {"md5": package.md5} if package.md5 else {}
             records[path] = json.dumps({**json.loads(path.read_bytes()), **origin}, indent=2)
     replace_files(records)
-    with writing_to(prefix):
-        (prefix / "conda-meta" / "history").touch()  # how conda knows an environment
+    (prefix / "conda-meta" / "history").touch()  # how conda knows an environment
 
 
-def _run_script(
-    settings: Settings, prefix: Path, package: Package, action: str, progress: Progress
-) -> Finished | None:
-    """Run here because rattler's installer drops a script's output and ignores its failure."""
+def _run_script(store: Store, prefix: Path, package: Package, action: str) -> Finished | None:
+    """Run a package's link script, if it has one. rattler would ignore its output and failure."""
     script = prefix / "bin" / f".{package.name}-{action}.sh"
     if not script.is_file():
         return None
-    progress(f"Running the {action} script of {package.name}")
+    store.progress(f"Running the {action} script of {package.name}")
     record = json.loads(_record_path(prefix, package).read_bytes())
     variables = {
         "PREFIX": str(prefix),
@@ -165,9 +156,9 @@ def _run_script(
         "PKG_VERSION": package.version,
         "PKG_BUILDNUM": str(record.get("build_number", 0)),
     }
-    done = run_activated(prefix, [bash(), script], settings.child_environment() | variables)
+    done = run_activated(prefix, [bash(), script], store.settings.child_environment() | variables)
     if (messages := prefix / ".messages.txt").is_file():
         for line in filter(str.strip, messages.read_text(errors="replace").splitlines()):
-            progress(f"  {line}")
+            store.progress(f"  {line}")
         messages.unlink()
     return done

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import Refusal
-from envforge.hardware.machine import Machine
+from envforge.hardware.detection import detect_host
+from envforge.install.store import Progress
 from envforge.lock.conda_lock import parse_lock
 from envforge.lock.location import find_lock
 from envforge.model.lock import Lock
@@ -18,34 +19,30 @@ class LockFile:
     text: str
     lock: Lock
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self.lock.was_altered:
-            return []
-        return [
-            f"{self.path} was changed after envforge wrote it, so it may no longer run on its "
-            "target. `envforge check` tells; `envforge resolve` writes it again."
-        ]
 
-
-def open_lock(location: Path | None, preferred_platform: str | None = None) -> LockFile:
-    """`preferred_platform` chooses among the platforms of another tool's lock."""
+def open_lock(location: Path | None, warn: Progress) -> LockFile:
+    """Another tool's lock may have several platforms: this machine's is read, if it is there."""
     path = find_lock(location)
     text = read_text(path)
-    document = load_plain(text, path)
-    metadata = document.get("metadata") if isinstance(document, dict) else None
-    platforms = metadata.get("platforms") if isinstance(metadata, dict) else None
-    platform = None
-    if isinstance(platforms, list) and preferred_platform in platforms:
-        platform = preferred_platform
-    elif isinstance(platforms, list) and len(platforms) == 1:
-        platform = platforms[0]
-    return LockFile(path, text, parse_lock(document, path, platform))
+    document, host = load_plain(text, path), detect_host().platform
+    platform: str | None = None
+    match document:
+        case {"metadata": {"platforms": [only]}}:
+            platform = only
+        case {"metadata": {"platforms": [*several]}} if host in several:
+            platform = host
+    lock = parse_lock(document, path, platform)
+    if lock.was_altered:
+        warn(
+            f"{path} was changed after envforge wrote it, so it may no longer run on its "
+            "target. `envforge check` tells; `envforge resolve` writes it again."
+        )
+    return LockFile(path, text, lock)
 
 
-def check_machine(file: LockFile, host: Machine) -> None:
+def check_machine(file: LockFile) -> None:
     """Refuse another platform or an older glibc. No GPU is needed: login nodes install too."""
-    lock, target = file.lock, file.lock.target
+    host, lock, target = detect_host(), file.lock, file.lock.target
     if host.platform != lock.platform:
         raise Refusal(
             f"{file.path} is for {lock.platform}; this machine is {host.platform or 'not Linux'}.",

@@ -11,7 +11,7 @@ from envforge.errors import InputError, OutsideError
 from envforge.install.archives import list_wheel
 from envforge.install.pip_sources import fetched_build_tools, project_folder, source_identity
 from envforge.install.prefix import Journal, is_intact, remove_files, scratch_folder
-from envforge.install.store import Progress, Store, counted, is_folder
+from envforge.install.store import Store, counted, is_folder
 from envforge.matrix.installed import Installed, Prefix
 from envforge.model.lock import Lock
 from envforge.model.package import Package, normalize, version_key
@@ -20,8 +20,7 @@ from envforge.system.disk import DISK_HINTS
 from envforge.system.store import StoredFile
 
 
-def pip_installed(found: Prefix | None) -> dict[str, Installed]:
-    installed = found.installed if found else ()
+def pip_installed(installed: Sequence[Installed]) -> dict[str, Installed]:
     return {o.package.name: o for o in installed if o.package.manager == "pip" and o.is_recorded}
 
 
@@ -38,13 +37,13 @@ def stale_names(lock: Lock, found: Prefix, journal: Journal) -> set[str]:
 
 
 def plan_pip(
-    lock: Lock, found: Prefix | None, journal: Journal, relinked: Collection[str] = ()
+    lock: Lock, installed: Sequence[Installed], journal: Journal, relinked: Collection[str] = ()
 ) -> list[Package]:
     """What to install. `relinked` conda packages have been written over their pip replacements."""
-    present = pip_installed(found)
+    present = pip_installed(installed)
     overwritten = {
         one.replaced_by.name
-        for one in (found.installed if found else ())
+        for one in installed
         if one.replaced_by and one.package.name in relinked
     }
 
@@ -66,12 +65,6 @@ def plan_pip(
     ]
 
 
-def in_the_way(packages: Sequence[Package], found: Prefix) -> set[str]:
-    """The names to remove first. uv replaces a local project itself, once the new one is built."""
-    present = pip_installed(found)
-    return {p.name for p in packages if not (is_folder(p) and p.name in present)}
-
-
 def remove_pip(names: Collection[str], found: Prefix, journal: Journal) -> None:
     """Uninstall by RECORD. uv needs a working Python, which a killed run may not leave."""
     journal.pip.update(dict.fromkeys(names, ""))
@@ -90,13 +83,9 @@ def remove_pip(names: Collection[str], found: Prefix, journal: Journal) -> None:
 
 
 def apply_pip(
-    packages: Sequence[Package],
-    lock: Lock,
-    journal: Journal,
-    store: Store,
-    sources: Sources,
-    progress: Progress,
+    packages: Sequence[Package], lock: Lock, journal: Journal, store: Store, sources: Sources
 ) -> None:
+    """All the wheels in one step, then a step for each package that has to be built."""
     wheels = [package for package in packages if package.is_wheel]
     steps = [wheels] * bool(wheels) + [[package] for package in packages if not package.is_wheel]
     for step in steps:
@@ -107,10 +96,10 @@ def apply_pip(
         with scratch_folder(journal.path) as scratch:
             uv = UvInstaller(store.settings, scratch, sources)
             if files:
-                progress(f"Installing {counted(len(files), 'wheel')}")
+                store.progress(f"Installing {counted(len(files), 'wheel')}")
                 _install_wheels(uv, files, journal.path)
             else:
-                progress(f"Building {step[0]}")
+                store.progress(f"Building {step[0]}")
                 _install_source(uv, step[0], lock, journal.path, store)
         journal.pip.update((package.name, source_identity(package, lock)) for package in step)
         journal.writing = []

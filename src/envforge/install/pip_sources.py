@@ -4,7 +4,6 @@ import json
 import tempfile
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -42,17 +41,6 @@ with open(answer, "w") as file:
 """
 
 
-@dataclass(frozen=True)
-class _BuildSystem:
-    requires: list[str]
-    backend: str
-    backend_path: list[str]
-
-
-def source_packages(lock: Lock) -> list[Package]:
-    return [p for p in lock.packages if p.manager == "pip" and not p.is_wheel]
-
-
 def source_identity(package: Package, lock: Lock) -> str:
     """Changes when a package has to be installed, or its build tools chosen, again."""
     parts = [package.sha256 or redact(package.url), urlsplit(package.url).fragment]
@@ -67,15 +55,14 @@ def project_folder(package: Package, store: Store, scratch: Path) -> Path:
     """A local folder as it lies; an archive or a commit, unpacked under `scratch`."""
     root = local_path(package.url) if is_folder(package) else None
     root = root or unpack_source(store.get(package).path, Path(tempfile.mkdtemp(dir=scratch), "s"))
-    (subdirectory,) = parse_qs(urlsplit(package.url).fragment).get("subdirectory", [""])[:1]
-    if escapes(subdirectory) or not any(
-        (root / subdirectory / n).is_file() for n in _PROJECT_FILES
-    ):
+    subdirectory = parse_qs(urlsplit(package.url).fragment).get("subdirectory", [""])[0]
+    folder = root / subdirectory
+    if escapes(subdirectory) or not any((folder / name).is_file() for name in _PROJECT_FILES):
         raise InputError(
             f"{redact(package.url)} has no pyproject.toml or setup.py.",
             "Check the requirement in the spec, and resolve again.",
         )
-    return root / subdirectory
+    return folder
 
 
 def fetched_build_tools(package: Package, lock: Lock, store: Store) -> list[Package] | None:
@@ -105,17 +92,9 @@ def fetch_build_tools(
         while waiting:
             source = waiting.pop()
             folder = project_folder(source, store, uv.scratch)
-            system = _build_system(source, folder)
             hook = "editable" if source.name in lock.editable else "wheel"
-            try:
-                more = _ask_backend(uv, system, hook, folder)
-            except UvFailed as error:
-                more = []
-                warn(
-                    f"Building {source} offline may lack a tool: its build backend could not say "
-                    f"what it needs:{error.tail}"
-                )
-            for tool in _resolve(source, [*system.requires, *more], lock, solver):
+            requirements = _build_requirements(source, folder, hook, uv, warn)
+            for tool in _resolve(source, requirements, lock, solver):
                 if tool.url not in tools and not tool.is_wheel:
                     waiting.append(tool)
                 tools[tool.url] = tool
@@ -127,7 +106,10 @@ def fetch_build_tools(
     write_entry(store.root / _tools_entry(package, lock), entries)
 
 
-def _build_system(package: Package, folder: Path) -> _BuildSystem:
+def _build_requirements(
+    package: Package, folder: Path, hook: str, uv: UvInstaller, warn: Progress
+) -> list[str]:
+    """What pyproject.toml lists, and what its backend adds when it runs, such as cmake."""
     path = folder / "pyproject.toml"
     try:
         table = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
@@ -140,17 +122,18 @@ def _build_system(package: Package, folder: Path) -> _BuildSystem:
     requires = list(system.get("requires", ()))
     if "build-backend" not in system:
         requires.append("setuptools>=40.8.0")
-    return _BuildSystem(
-        requires, system.get("build-backend", _LEGACY_BACKEND), system.get("backend-path", [])
-    )
-
-
-def _ask_backend(uv: UvInstaller, system: _BuildSystem, hook: str, folder: Path) -> list[str]:
-    """What a backend adds at run time, such as cmake. Our Python stands in for the lock's."""
-    answer, paths = uv.scratch / "answer.json", [folder / path for path in system.backend_path]
-    arguments = ["-c", _ASK_BACKEND, system.backend, f"get_requires_for_build_{hook}"]
-    uv.run_python([*arguments, answer, *paths], system.requires, folder)
-    return list(json.loads(answer.read_bytes()))
+    backend, answer = system.get("build-backend", _LEGACY_BACKEND), uv.scratch / "answer.json"
+    arguments = ["-c", _ASK_BACKEND, backend, f"get_requires_for_build_{hook}", answer]
+    arguments += [folder / path for path in system.get("backend-path", ())]
+    try:
+        uv.run_python(arguments, requires, folder)  # our Python stands in for the lock's
+    except UvFailed as error:
+        warn(
+            f"Building {package} offline may lack a tool: its build backend could not say "
+            f"what it needs:{error.tail}"
+        )
+        return requires
+    return [*requires, *json.loads(answer.read_bytes())]
 
 
 def _resolve(

@@ -80,20 +80,14 @@ def _is_blank(prefix: Path) -> bool:
 
 def _read_journal(prefix: Path) -> Journal:
     """Without a readable journal the pip packages are simply installed again."""
-    try:
-        return Journal(**read_entry(prefix / _JOURNAL))
-    except TypeError:
-        return Journal(str(prefix))
+    return read_entry(prefix / _JOURNAL, Journal) or Journal(str(prefix))
 
 
 @contextmanager
 def claim(prefix: Path, progress: Callable[[str], None]) -> Iterator[Journal]:
     """Mark the folder as envforge's, and keep other runs out of it."""
-
-    def waiting() -> None:
-        progress(f"Waiting for another envforge that is installing into {prefix}")
-
-    with exclusive(prefix / OWN_FOLDER / "install.lock", waiting):
+    waiting = f"Waiting for another envforge that is installing into {prefix}"
+    with exclusive(prefix / OWN_FOLDER / "install.lock", lambda: progress(waiting)):
         journal = _read_journal(prefix)
         journal.save()
         yield journal
@@ -101,7 +95,7 @@ def claim(prefix: Path, progress: Callable[[str], None]) -> Iterator[Journal]:
 
 @contextmanager
 def scratch_folder(prefix: Path) -> Iterator[Path]:
-    """Inside the prefix: /tmp is often small, and files here can be linked into place."""
+    """An empty folder in the prefix: /tmp is often small, and files here can be hard-linked."""
     folder = prefix / OWN_FOLDER / "scratch"
     shutil.rmtree(folder, ignore_errors=True)
     with writing_to(prefix):
@@ -113,7 +107,7 @@ def scratch_folder(prefix: Path) -> Iterator[Path]:
 
 
 def remove_files(prefix: Path, paths: Iterable[Path]) -> None:
-    """With their bytecode and the folders left empty. Nothing outside the prefix is removed."""
+    """Remove files, their bytecode and the folders left empty, but nothing outside the prefix."""
     root = prefix.resolve()
     folders: dict[Path, Path] = {}
     for path in paths:

@@ -40,78 +40,73 @@ def is_folder(package: Package) -> bool:
 
 
 class Store:
-    """Writes under `root`, and also reads `others`. Every file is hashed before it is used.
+    """The cache, and a folder that can be carried elsewhere. Every file is hashed before use.
 
-    With `self_contained`, what is found in the others is copied into `root`.
+    `to` is a folder to fill in place of the cache: what the cache holds is copied into it.
+    `fetched` is one that was filled in that way, and is only read.
     """
 
     def __init__(
         self,
         settings: Settings,
-        root: Path,
-        others: Sequence[Path] = (),
-        *,
-        offline: bool = False,
-        self_contained: bool = False,
         progress: Progress,
+        *,
+        to: Path | None = None,
+        fetched: Path | None = None,
+        offline: bool = False,
     ) -> None:
-        self.settings = settings
-        self.root = root
-        self.roots = (root, *others)
-        self.offline = offline
+        if to and to.exists() and not to.is_dir():
+            raise InputError(f"{to} is not a folder.", "Give --to a folder.")
+        if fetched and not fetched.is_dir():
+            raise InputError(f"{fetched} is not a folder.", "Give --from what `fetch --to` filled.")
+        self.settings, self.progress = settings, progress
+        self.to, self.fetched, self.offline = to, fetched, offline
+        self.roots = [root for root in (to, settings.cache_dir(), fetched) if root]
+        self.root = self.roots[0]  # the one that is written to
+        self.files: dict[Package, StoredFile] = {}
         self.downloaded_bytes = 0
-        self._self_contained = self_contained
-        self._progress = progress
-        self._ready: dict[Package, StoredFile] = {}
         self._counting = threading.Lock()
         self._stopping = threading.Event()
 
-    @property
-    def files(self) -> list[StoredFile]:
-        return list(self._ready.values())
-
     def get(self, package: Package) -> StoredFile:
         self.fill([package])
-        return self._ready[package]
+        return self.files[package]
 
     def fill(self, packages: Iterable[Package]) -> None:
-        wanted = [package for package in dict.fromkeys(packages) if package not in self._ready]
-        if not wanted:
-            return
+        wanted = [package for package in dict.fromkeys(packages) if package not in self.files]
         self._stopping.clear()
-        found = self._in_parallel(self._find, wanted, "Checking files")
-        copies = {p: file for p, file in zip(wanted, found, strict=True) if file}
-        for package, file in copies.items():
-            if not self._self_contained or file.path == _slot(self.root, package).path:
-                self._ready[package] = file
-        missing = [package for package in wanted if package not in self._ready]
-        if not missing:
+        origins = {}
+        for package, file in self._in_parallel(self._find, wanted, "Checking files").items():
+            if file and (not self.to or file.path == _slot(self.to, package).path):
+                self.files[package] = file
+            else:
+                origins[package] = file.path.as_uri() if file else package.url
+        if not (missing := list(origins)):
             return
-        origins = {p: copies[p].path.as_uri() if p in copies else p.url for p in missing}
         self._refuse_if_offline([p for p in missing if not _is_local(origins[p])])
         sizes = self._in_parallel(lambda p: self._size(origins[p]), missing, "Asking for sizes")
-        require_space({self.root: sum(sizes) - sum(map(self._begun, missing))})
-        self._progress(f"Fetching {counted(len(missing), 'file')}, {format_size(sum(sizes))}")
+        total = sum(sizes.values())
+        require_space({self.root: total - sum(map(self._begun, missing))})
+        self.progress(f"Fetching {counted(len(missing), 'file')}, {format_size(total)}")
         # The largest first, so that no long download runs alone at the end.
-        missing.sort(key=dict(zip(missing, sizes, strict=True)).__getitem__, reverse=True)
-        added = self._in_parallel(lambda p: self._add(p, origins[p]), missing, "Fetching")
-        self._ready.update(zip(missing, added, strict=True))
+        missing.sort(key=sizes.__getitem__, reverse=True)
+        self.files |= self._in_parallel(lambda p: self._add(p, origins[p]), missing, "Fetching")
 
     def _in_parallel(
         self, work: Callable[[Package], _Result], packages: Sequence[Package], doing: str
-    ) -> list[_Result]:
+    ) -> dict[Package, _Result]:
         pool = ThreadPoolExecutor(_WORKERS)
-        futures = [pool.submit(work, package) for package in packages]
+        futures = {package: pool.submit(work, package) for package in packages}
         before = self.downloaded_bytes
         try:
             while True:
-                done, running = wait(futures, _REPORT_SECONDS, FIRST_EXCEPTION)
-                results = [future.result() for future in futures if future in done]
+                done, running = wait(futures.values(), _REPORT_SECONDS, FIRST_EXCEPTION)
+                results = {p: future.result() for p, future in futures.items() if future in done}
                 if not running:
                     return results
                 received = self.downloaded_bytes - before
                 amount = f", {format_size(received)}" if received else ""
-                self._progress(f"  {doing}: {len(done)} of {len(futures)}{amount}")
+                self.progress(f"  {doing}: {len(done)} of {len(futures)}{amount}")
         except BaseException:
             self._stopping.set()
             raise
@@ -187,16 +182,6 @@ class Store:
             self.downloaded_bytes += size
 
 
-def reading_store(
-    settings: Settings, folder: Path | None, *, offline: bool, progress: Progress
-) -> Store:
-    """The cache, and a folder that `fetch --to` filled, which is only read."""
-    if folder and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.", "Give --from what `fetch --to` filled.")
-    others = [folder] if folder else []
-    return Store(settings, settings.cache_dir(), others, offline=offline, progress=progress)
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
@@ -210,7 +195,7 @@ def _is_repository(url: str) -> bool:
 
 
 def _slot(root: Path, package: Package) -> Slot:
-    """Checked, because a lock's text becomes a path here."""
+    """A package's place. Its hash and file name are checked, since they become a path."""
     locked = package.sha256 or package.md5
     digest = Digest("sha256" if package.sha256 else "md5", locked.lower()) if locked else None
     algorithm, key = digest or ("sha256", digest_of(redact(package.url)))

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from packaging.specifiers import SpecifierSet
-
 from envforge.data import Facts, read_facts
 from envforge.errors import InputError
 from envforge.model.lock import Lock
-from envforge.model.package import version_key
+from envforge.model.package import in_range, version_key
 from envforge.model.profile import profile_of
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -88,7 +86,7 @@ def _from_rules(lock: Lock) -> Iterator[Switch]:
         if (
             package
             and not package.build.startswith("external")
-            and SpecifierSet(rule.versions).contains(version_key(package.version), True)
+            and in_range(package.version, rule.versions)
             and (rule.beside or rule.package) in conda
             and (_is_for_gpus(lock) or not rule.gpu_only)
         ):

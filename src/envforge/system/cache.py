@@ -5,14 +5,16 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from envforge.system.files import replace_files
 
 
-def read_entry(path: Path) -> Any:
-    """A missing or damaged entry reads as None, and the caller makes it again."""
+def read_entry(path: Path, shape: Any = Any) -> Any:
+    """None for an entry that is missing, damaged or of another type: the caller makes it again."""
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, RecursionError, ValueError):
+        return msgspec.convert(json.loads(path.read_bytes()), shape)
+    except (OSError, RecursionError, ValueError, msgspec.ValidationError):
         return None
 
 
@@ -21,10 +23,9 @@ def write_entry(path: Path, value: object) -> None:
 
 
 def read_sealed(path: Path) -> Any:
-    """For values whose shape cannot show damage: any list of names looks like a right one."""
-    entry = read_entry(path)
-    is_whole = isinstance(entry, dict) and entry.get("crc32") == _checksum(entry.get("value"))
-    return entry.get("value") if is_whole else None
+    """An entry with a checksum, for values such as lists of names, whose type shows no damage."""
+    entry = read_entry(path, dict) or {}
+    return entry.get("value") if entry.get("crc32") == _checksum(entry.get("value")) else None
 
 
 def write_sealed(path: Path, value: object) -> None:

@@ -3,7 +3,6 @@
 import errno
 import re
 import shutil
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,8 +38,9 @@ def format_size(size: int) -> str:
     return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
 
 
-def device_of(path: Path) -> int:
-    return _nearest_existing(path).stat().st_dev
+def share_disk(first: Path, second: Path) -> bool:
+    """Whether two paths, which need not exist yet, are on one file system."""
+    return _nearest_existing(first).stat().st_dev == _nearest_existing(second).stat().st_dev
 
 
 def _nearest_existing(path: Path) -> Path:
@@ -49,12 +49,9 @@ def _nearest_existing(path: Path) -> Path:
 
 def require_space(needs: Mapping[Path, int]) -> None:
     """Folders on one file system share its free space."""
-    by_device: Counter[int] = Counter()
-    for folder, size in needs.items():
-        by_device[device_of(folder)] += size
     for folder in (folder for folder, size in needs.items() if size):
         usage = shutil.disk_usage(_nearest_existing(folder))
-        needed = by_device[device_of(folder)]
+        needed = sum(size for other, size in needs.items() if share_disk(folder, other))
         # Some network file systems report no size at all.
         if usage.total and usage.free < needed:
             raise OutsideError(
@@ -76,7 +73,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def exclusive(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The system releases this lock when its holder dies, so none is ever stale."""
+    """Hold a lock file. The system releases it when its holder dies, so none is ever stale."""
     lock = FileLock(path)
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)

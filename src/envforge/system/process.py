@@ -2,6 +2,7 @@
 
     run(command, variables)            a program that answers on stdout and stderr: git, uv, sinfo
     run_isolated(command, variables)   one that may crash, hang or leave children behind
+    run_activated(prefix, ...)         the same, inside a conda prefix: link scripts and builds
     start(command, variables)          one that the caller talks to, and ends with `stop`
 
 `variables` is the whole environment, usually `settings.child_environment()`. No program reads our
@@ -9,6 +10,7 @@ stdin. One that cannot be started raises OSError; any other end is told by `Fini
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -30,6 +32,15 @@ _KEPT_OUTPUT_BYTES = 8 << 20
 _LOG_LINES = 30
 _LINE_LENGTH = 400
 _REAP_SECONDS = 5  # a process stuck inside the GPU driver cannot be killed
+# Activation scripts are written for bash, and some read variables that are not set.
+_ACTIVATED = """
+envforge_command=("$@"); set --
+for envforge_hook in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do
+    [ -f "$envforge_hook" ] && . "$envforge_hook" >/dev/null 2>&1
+done
+exec "${envforge_command[@]}"
+"""
+_FOREIGN_PYTHON = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,22 @@ def run_isolated(
                 stop(child)
         code = child.returncode if ended else -signal.SIGKILL
         return Finished(str(command[0]), code, read_end(output), timed_out=not ended)
+
+
+def run_activated(prefix: Path, command: Command, variables: Mapping[str, str]) -> Finished:
+    path = f"{prefix / 'bin'}{os.pathsep}{variables.get('PATH', os.defpath)}"
+    own = {"PATH": path, "CONDA_PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"}
+    wrapped = [bash(), "-c", _ACTIVATED, "bash", *command]
+    return run_isolated(wrapped, without_python(variables) | own, folder=prefix)
+
+
+def without_python(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, less those that would lead a Python to the packages of the user's shell."""
+    return {name: value for name, value in variables.items() if name not in _FOREIGN_PYTHON}
+
+
+def bash() -> str:
+    return shutil.which("bash") or "/bin/bash"
 
 
 def start(

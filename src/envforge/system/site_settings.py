@@ -14,7 +14,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from string import Template
@@ -49,8 +48,7 @@ class CondaSettings(msgspec.Struct, frozen=True):
     mirrored_channels: dict[str, list[str]] = {}
 
 
-@dataclass(frozen=True)
-class IndexSettings:
+class IndexSettings(msgspec.Struct, frozen=True):
     index_url: str | None
     extra_index_urls: tuple[str, ...]
 
@@ -153,8 +151,7 @@ class SiteSettings:
     def stored_login(self, host: str) -> dict[str, Any]:
         """What `pixi auth login` stored for a host: a BearerToken, BasicHTTP or CondaToken."""
         path = self._variable("RATTLER_AUTH_FILE") or self._home / ".rattler/credentials.json"
-        logins = read_entry(Path(path))
-        logins = logins if isinstance(logins, dict) else {}
+        logins = read_entry(Path(path), dict) or {}
         labels = host.split(".")
         names = [host, *(f"*.{'.'.join(labels[start:])}" for start in range(len(labels)))]
         return next((logins[name] for name in names if isinstance(logins.get(name), dict)), {})

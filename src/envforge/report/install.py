@@ -1,0 +1,59 @@
+"""The results of `install`, `fetch` and `build`, as text and as JSON."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from envforge.build.run import BuildOutcome
+from envforge.install.activation import SCRIPT, modulefile_path
+from envforge.install.install import Installation
+from envforge.install.store import counted
+from envforge.system.disk import format_size
+
+
+def build_line(build: BuildOutcome) -> str:
+    how = {
+        "built": f"compiled in {build['seconds']:.0f} s",
+        "cached": "installed from the cache",
+        "present": "already installed",
+    }[build["status"]]
+    return f"{build['name']} {build['version']}: {how}, {', '.join(build['sass']) or 'no GPU code'}"
+
+
+def fetch_lines(lock: Path, folder: Path, sizes: list[int], to: Path | None) -> Iterator[str]:
+    command = ["envforge", "install", str(lock.parent), "-p", "PREFIX", "--offline"]
+    yield f"{folder} has this lock's {counted(len(sizes), 'file')}, {format_size(sum(sizes))}."
+    yield "Install with no network:"
+    yield f"  {shlex.join(command + ['--from', str(to)] * bool(to))}"
+
+
+def install_lines(lock: Path, done: Installation) -> Iterator[str]:
+    counts = {"installed": len(done.installed), "removed": len(done.removed)}
+    changes = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
+    prefix, module = shlex.quote(str(done.prefix)), modulefile_path(done.prefix)
+    yield f"{done.prefix} has the packages of {lock}: {changes or 'none changed'}."
+    yield from (f"  {build_line(build)}" for build in done.builds)
+    yield from (f"  sets {s.name}={s.value}: {s.reason}" for s in done.switches if s.is_default)
+    if done.not_built:
+        yield f"Source builds skipped: {', '.join(p.name for p in done.not_built)}. To run them:"
+        yield f"  envforge build {shlex.quote(str(lock.parent))} -p {prefix}"
+    yield "Activate it with one of:"
+    yield f"  source {shlex.quote(str(done.prefix / SCRIPT))}"
+    yield f"  module use {shlex.quote(str(module.parent))} && module load {module.stem}"
+    yield f"  conda activate {prefix}"
+
+
+def install_document(done: Installation, downloaded: int, warnings: list[str]) -> dict[str, object]:
+    return {
+        "ok": True,
+        "prefix": str(done.prefix),
+        "installed": [package.name for package in done.installed],
+        "removed": sorted(done.removed),
+        "builds": done.builds,
+        "not_built": [package.name for package in done.not_built],
+        "downloaded_bytes": downloaded,
+        "activate": str(done.prefix / SCRIPT),
+        "modulefile": str(modulefile_path(done.prefix)),
+        "variables": {switch.name: switch.value for switch in done.switches},
+        "warnings": warnings,
+    }
