@@ -1,17 +1,18 @@
-"""What the commands that submit jobs share. Imported only when one of them runs."""
+"""`verify --slurm`, and what it shares with build and detect. Imported only when they run."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
 import typer
 
 from envforge.cli import console
-from envforge.cli.slurm_options import JobFlags, WorkFlags
-from envforge.errors import EnvforgeError, InputError, OutsideError
+from envforge.cli.slurm_options import JobFlags, VerifyFlags, WorkFlags
+from envforge.commands import slurm_jobs as tasks
+from envforge.diagnose.verify.session import Options
+from envforge.errors import InputError, OutsideError, Refusal
 from envforge.hardware.description import Description
 from envforge.hardware.targets_file import DEFAULT_PATH, read_targets
 from envforge.slurm import client
@@ -23,6 +24,28 @@ from envforge.system.settings import Settings
 INTERRUPTED = 130
 
 
+def verify_in_job(options: Options, flags: VerifyFlags, as_json: bool) -> None:
+    commands = {"verify": tasks.verify_command(options, flags.cpus, as_json)}
+    gpus = flags.tasks_per_node if options.wants_gpu else 0
+    resources = work_resources(flags, tasks.VERIFY_TIME, gpus, None)
+    resources = replace(resources, nodes=flags.nodes, ntasks_per_node=flags.tasks_per_node)
+    template = job_template(flags, "verify", resources)
+    (outcome,) = run_jobs(options.settings, template, commands, flags.dry_run, as_json)
+    report = tasks.read_report(outcome.job)
+    document = tasks.find_document(report, "checks")
+    has_failed_checks = outcome.state is State.FAILED and outcome.exit_status == Refusal.exit_code
+    has_verdict = outcome.state is State.COMPLETED or has_failed_checks
+    if not (has_verdict and (document if as_json else report)):
+        exit_for_failure([outcome], as_json)
+    if as_json:
+        console.print_json({**document, "jobs": [outcome.to_json()]})
+    else:
+        print(report, end="")
+    if has_failed_checks:
+        console.progress(outcome.summary)
+        raise typer.Exit(Refusal.exit_code)
+
+
 def job_resources(flags: JobFlags, default_time: str) -> Resources:
     return Resources(
         account=flags.account,
@@ -32,14 +55,12 @@ def job_resources(flags: JobFlags, default_time: str) -> Resources:
     )
 
 
-def job_folder(flags: JobFlags, purpose: str) -> Path:
+def job_template(flags: JobFlags, purpose: str, resources: Resources) -> Job:
+    """What the jobs of one run share, with a new folder for their scripts and logs."""
     if not flags.dry_run:
         client.require("sbatch")
-    return new_folder(flags.job_dir, purpose)
-
-
-def modules(flags: JobFlags) -> tuple[str, ...]:
-    return tuple(flags.module or ())
+    folder, modules = new_folder(flags.job_dir, purpose), tuple(flags.module or ())
+    return Job(name=purpose, folder=folder, resources=resources, modules=modules)
 
 
 @contextmanager
@@ -75,21 +96,20 @@ def work_resources(flags: WorkFlags, time: str, gpus: int, partition: str | None
 
 
 def run_jobs(
-    settings: Settings, jobs: Sequence[Job], flags: JobFlags, as_json: bool
+    settings: Settings, template: Job, commands: dict[str, list[str]], dry_run: bool, as_json: bool
 ) -> list[Outcome]:
+    """One job after another, each named by its key in `commands`."""
+    jobs = [
+        replace(template, name=name, commands=shlex.join(command), has_report=True)
+        for name, command in commands.items()
+    ]
     write_scripts(jobs)
-    if flags.dry_run:
+    if dry_run:
         _show_scripts(jobs, as_json)
         raise typer.Exit
     batch = Batch(settings, console.progress, in_order=True)
     with leaving_jobs_on_interrupt(batch):
-        try:
-            for job in jobs:
-                batch.submit(job)
-        except EnvforgeError as error:
-            left = batch.how_to_go_on()
-            hints = ["The jobs before it were submitted, and go on.", *left] if left else []
-            raise type(error)(error.message, *error.hints, *hints) from error
+        batch.submit_all(jobs)
         return batch.follow()
 
 

@@ -3,16 +3,13 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from envforge.cli import console
 from envforge.cli.slurm_options import VerifyFlags, with_slurm_flags
 from envforge.errors import InputError, Refusal
-
-if TYPE_CHECKING:
-    from envforge.diagnose.verify.report import Report
 
 _DAY = 24 * 60 * 60
 
@@ -57,7 +54,9 @@ def verify(
       envforge verify -p ./env --slurm --target gpu-a100
     """
     from envforge.diagnose.verify import run
+    from envforge.diagnose.verify.report import Report
     from envforge.diagnose.verify.session import Options
+    from envforge.report.verify import render
     from envforge.system.settings import Settings
 
     if prefix and python:
@@ -70,19 +69,17 @@ def verify(
         seconds=timeout,
         rank_seconds=rank_timeout,
     )
+
+    def publish(report: Report) -> None:
+        if as_json:
+            console.print_json(report.to_json())
+        else:
+            print(render(report))
+        sys.stdout.flush()  # the launcher may end this rank as soon as another exits
+
     if slurm.slurm:
-        from envforge.cli.slurm_verify import verify_in_job
+        from envforge.cli.slurm_jobs import verify_in_job
 
         verify_in_job(options, slurm, as_json)
-    elif not run.verify(options, lambda report: _publish(report, as_json)):
+    elif not run.verify(options, publish):
         raise typer.Exit(Refusal.exit_code)
-
-
-def _publish(report: "Report", as_json: bool) -> None:
-    from envforge.report.verify import render
-
-    if as_json:
-        console.print_json(report.to_json())
-    else:
-        print(render(report))
-    sys.stdout.flush()  # the launcher may end this rank as soon as another exits

@@ -3,13 +3,12 @@
 import math
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from envforge.errors import OutsideError
+from envforge.errors import EnvforgeError, OutsideError
 from envforge.slurm import client
 from envforge.slurm.client import JobId, Record
-from envforge.slurm.logs import LogReader
 from envforge.slurm.outcome import (
     Outcome,
     State,
@@ -19,7 +18,7 @@ from envforge.slurm.outcome import (
     judge,
     shows_end,
 )
-from envforge.slurm.script import Job
+from envforge.slurm.script import END_MARK, Job
 from envforge.system.settings import Settings
 
 # Each query loads the controller, so they thin out while nothing changes. Logs cost it nothing.
@@ -29,15 +28,33 @@ _PAUSE_GROWTH = 1.5
 _LOG_PAUSE_SECONDS = 0.5
 OUTAGE_SECONDS = 600.0  # a controller that restarts is back sooner
 LOG_DELAY_SECONDS = 10.0  # for a shared file system to show the end of a log
+_LOG_END_CHARACTERS = 64 * 1024
 
 
 @dataclass
 class _Submitted:
     job: Job
     id: JobId
-    log: LogReader
-    doing: str = ""
+    doing: str = ""  # as last told to the user
     outcome: Outcome | None = None
+    log_offset: int = 0
+    log_end: str = ""  # the last of what has been read
+
+    def new_lines(self, is_last: bool) -> list[str]:
+        """The log's lines since the last call. An unfinished one waits, unless the job is over."""
+        try:
+            with self.job.log.open("rb") as file:  # opening it anew makes NFS look again
+                file.seek(self.log_offset)
+                raw = file.read()
+        except OSError:
+            return []
+        if not is_last:
+            raw = raw[: raw.rfind(b"\n") + 1]
+        self.log_offset += len(raw)
+        text = raw.decode(errors="replace")
+        self.log_end = (self.log_end + text)[-_LOG_END_CHARACTERS:]
+        lines = (line for line in text.splitlines() if not line.startswith(END_MARK))
+        return [line.partition(END_MARK)[0] for line in lines]
 
 
 class Batch:
@@ -63,8 +80,17 @@ class Batch:
             options += dependency_options(str(self._submitted[-1].id))
         job.log.touch()  # NFS would go on denying a file that was missing when first asked for
         job_id = client.submit(self._settings, job.script, options)
-        self._submitted.append(_Submitted(job, job_id, LogReader(job.log)))
+        self._submitted.append(_Submitted(job, job_id))
         self._say(f"Submitted job {job_id} ({job.name}); its log is {job.log}.")
+
+    def submit_all(self, jobs: Iterable[Job]) -> None:
+        try:
+            for job in jobs:
+                self.submit(job)
+        except EnvforgeError as error:
+            left = self.how_to_go_on()
+            hints = ["The jobs before it were submitted, and go on.", *left] if left else []
+            raise type(error)(error.message, *error.hints, *hints) from error
 
     def follow(self, patience_seconds: float = math.inf) -> list[Outcome]:
         """Wait for every job. One that is still pending when patience ends is withdrawn."""
@@ -105,17 +131,17 @@ class Batch:
     def _read_logs_for(self, seconds: float) -> bool:
         """Stops early, with True, when a log shows that its script has just ended."""
         deadline = time.monotonic() + seconds
-        running = [one for one in self._unfinished() if exit_status_in(one.log.end) is None]
+        running = [one for one in self._unfinished() if exit_status_in(one.log_end) is None]
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _LOG_PAUSE_SECONDS))
             for one in self._unfinished():
                 self._show_log(one)
-            if any(exit_status_in(one.log.end) is not None for one in running):
+            if any(exit_status_in(one.log_end) is not None for one in running):
                 return True
         return False
 
     def _show_log(self, one: _Submitted, *, is_last: bool = False) -> None:
-        lines = one.log.new_lines(is_last=is_last)
+        lines = one.new_lines(is_last)
         if lines and self._shows_logs:
             self._say("\n".join(lines))
 
@@ -137,16 +163,16 @@ class Batch:
                 has_news |= record.state == "RUNNING"
         return has_news
 
-    def _finish(self, one: _Submitted, record: Record | None) -> None:
+    def _finish(self, one: _Submitted, record: Record) -> None:
         # A script that Slurm killed never writes its last line.
         if final_state(record) in (State.COMPLETED, State.FAILED, None):
             deadline = time.monotonic() + LOG_DELAY_SECONDS
             self._show_log(one)
-            while not shows_end(one.log.end) and time.monotonic() < deadline:
+            while not shows_end(one.log_end) and time.monotonic() < deadline:
                 time.sleep(_LOG_PAUSE_SECONDS)
                 self._show_log(one)
         self._show_log(one, is_last=True)
-        one.outcome = judge(one.job, one.id, record, one.log.end)
+        one.outcome = judge(one.job, one.id, record, one.log_end)
         if one.outcome.state is State.COMPLETED:
             self._say(one.outcome.summary)
         elif self._in_order:
@@ -159,9 +185,9 @@ class Batch:
             client.cancel(self._settings, [one.id])
         except OutsideError as error:
             self._say(f"{error.message} Cancel job {one.id} with: scancel {one.id}")
-        one.outcome = Outcome(job=one.job, id=one.id, state=State.NOT_RUN, reason=reason)
+        one.outcome = Outcome(one.job, one.id, State.NOT_RUN, reason=reason)
 
 
 def dependency_options(earlier: str) -> list[str]:
-    # Without the second, a job whose forerunner failed would stay in the queue for ever.
+    # Without the second, a job whose dependency failed would stay in the queue for ever.
     return [f"--dependency=afterok:{earlier}", "--kill-on-invalid-dep=yes"]

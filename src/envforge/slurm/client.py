@@ -35,9 +35,9 @@ class JobId:
 
 @dataclass(frozen=True)
 class Record:
-    """A job as squeue or sacct shows it."""
+    """A job as squeue or sacct shows it. It is blank for a job that both have forgotten."""
 
-    state: str
+    state: str = ""
     nodes: str = ""
     reason: str = ""
 
@@ -94,15 +94,15 @@ def query_queue(settings: Settings, jobs: Sequence[JobId]) -> dict[str, Record]:
     return {row[0]: Record(*row[1:]) for row in rows if len(row) == 4}
 
 
-def query_accounting(settings: Settings, job: JobId) -> Record | None:
-    """None where the site keeps no accounts, or they cannot be read."""
+def query_accounting(settings: Settings, job: JobId) -> Record:
+    """Blank where the site keeps no accounts, or they cannot be read."""
     flags = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,NodeList"]
     try:
         done = _run(settings, "sacct", *job.cluster_flags, *flags, f"--jobs={job}")
     except OutsideError:
-        return None
+        return Record()
     row = re.search(rf"^{job}\|([A-Z_]+)[^|]*\|(.*)", done.stdout, re.M)  # "CANCELLED by 1000"
-    return Record(row[1], row[2].replace("None assigned", "")) if row else None
+    return Record(row[1], row[2].replace("None assigned", "")) if row else Record()
 
 
 def cancel(settings: Settings, jobs: Sequence[JobId]) -> None:

@@ -51,7 +51,7 @@ _WORDING = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Outcome:
     job: Job
     id: JobId
@@ -96,9 +96,9 @@ class Outcome:
         }
 
 
-def final_state(record: Record | None) -> State | None:
-    """None while the job is in the queue, or if there is no record."""
-    return _facts().final_states.get(record.state) if record else None
+def final_state(record: Record) -> State | None:
+    """None while the job is in the queue, or if the record is blank."""
+    return _facts().final_states.get(record.state)
 
 
 def exit_status_in(log: str) -> int | None:
@@ -111,7 +111,7 @@ def shows_end(log: str) -> bool:
     return exit_status_in(log) is not None or _state_in(log) is not None
 
 
-def judge(job: Job, job_id: JobId, record: Record | None, log: str) -> Outcome:
+def judge(job: Job, job_id: JobId, record: Record, log: str) -> Outcome:
     """The outcome of a job that has left the queue. `log` is the end of its log."""
     state, logged, status = final_state(record), _state_in(log), exit_status_in(log)
     if state is None and status == 0:
@@ -121,15 +121,7 @@ def judge(job: Job, job_id: JobId, record: Record | None, log: str) -> Outcome:
     elif logged is State.OUT_OF_MEMORY and state in (State.FAILED, State.CANCELLED):
         # Slurm's state says so only where a cgroup limit was hit in the batch step itself.
         state = logged
-    return Outcome(
-        job=job,
-        id=job_id,
-        state=state,
-        exit_status=status,
-        nodes=record.nodes if record else "",
-        reason=record.reason if record else "",
-        has_log=bool(log),
-    )
+    return Outcome(job, job_id, state, status, record.nodes, record.reason, has_log=bool(log))
 
 
 def describe_wait(record: Record) -> str:

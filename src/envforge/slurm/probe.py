@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from envforge.errors import EnvforgeError
 from envforge.hardware.machine import NO_DRIVER, Device, Machine
@@ -13,7 +12,7 @@ from envforge.model.release import Release
 from envforge.slurm.batch import Batch
 from envforge.slurm.outcome import Outcome, State
 from envforge.slurm.pools import Kind
-from envforge.slurm.script import Job, Resources, safe_name
+from envforge.slurm.script import Job, safe_name
 from envforge.system.files import read_text
 
 DEFAULT_TIME = "2"
@@ -38,21 +37,17 @@ class Findings:
     failures: list[str] = field(default_factory=list)
 
 
-def plan_probes(
-    kinds: Sequence[Kind], resources: Resources, folder: Path, modules: tuple[str, ...]
-) -> dict[Kind, Job]:
+def plan_probes(kinds: Sequence[Kind], template: Job) -> dict[Kind, Job]:
     jobs: dict[Kind, Job] = {}
     for number, kind in enumerate(kinds, 1):
-        wanted = replace(
-            resources,
+        resources = replace(
+            template.resources,
             partition=kind.partition,
             gres=f"{kind.gres or 'gpu'}:1",
-            exclude=",".join(_rivals(kind, kinds)),
+            exclude=",".join(_other_nodes(kind, kinds)),
         )
         name = f"probe{number}-{safe_name(f'{kind.partition}-{kind.device.name}')}"
-        jobs[kind] = Job(
-            name=name, folder=folder, resources=wanted, commands=_COMMANDS, modules=modules
-        )
+        jobs[kind] = replace(template, name=name, resources=resources, commands=_COMMANDS)
     return jobs
 
 
@@ -93,7 +88,7 @@ def read_probe(log: str, asked_for: Device) -> Machine:
     )
 
 
-def _rivals(kind: Kind, kinds: Sequence[Kind]) -> list[str]:
+def _other_nodes(kind: Kind, kinds: Sequence[Kind]) -> list[str]:
     """The nodes that would answer the same request with another kind of GPU."""
     others = {
         node.nodes

@@ -6,6 +6,7 @@ import re
 import shlex
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -63,7 +64,7 @@ class Job:
     name: str
     folder: Path  # absolute
     resources: Resources
-    commands: str  # shell text, already quoted
+    commands: str = ""  # shell text, already quoted
     modules: tuple[str, ...] = ()
     has_report: bool = False  # whether standard output is kept apart from the log
 
@@ -98,21 +99,19 @@ def new_folder(parent: Path | None, purpose: str) -> Path:
     parent = Path(os.path.expanduser(parent or DEFAULT_FOLDER)).absolute()  # noqa: PTH111
     _check_one_line(str(parent), "Keep the scripts and logs elsewhere, with --job-dir.")
     stem = f"{purpose}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder, numbers = parent / stem, itertools.count(2)
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            folder = parent / (stem if number == 1 else f"{stem}-{number}")
-            try:
+        while True:
+            with suppress(FileExistsError):
                 folder.mkdir()
-            except FileExistsError:
-                continue
-            break
+                return folder
+            folder = parent / f"{stem}-{next(numbers)}"
     except OSError as error:
         raise OutsideError(
             f"Cannot make a folder in {parent}: {error.strerror}.",
             "Give --job-dir a folder that you can write to and that the nodes can see.",
         ) from error
-    return folder
 
 
 def write_scripts(jobs: Iterable[Job]) -> None:
@@ -120,17 +119,17 @@ def write_scripts(jobs: Iterable[Job]) -> None:
 
 
 def render(job: Job) -> str:
-    steps = [*_load(job.modules), job.commands]
-    body = "\n".join(
-        ["(", *steps, f") > {shlex.quote(str(job.report))}" if job.has_report else ")"]
-    )
+    redirection = f" > {shlex.quote(str(job.report))}" if job.has_report else ""
     lines = [
         "#!/bin/bash" if job.modules else "#!/bin/sh",  # `module` is a function that bash inherits
         *(f"#SBATCH {_directive(option)}" for option in job.options()),
         "# Quoted text below is meant literally.",
         "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088",
         "",
-        body,
+        "(",
+        *_load(job.modules),
+        job.commands,
+        f"){redirection}",
         "status=$?",
         f'echo "{END_MARK} $status"',
         'exit "$status"',

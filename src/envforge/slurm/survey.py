@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 from envforge.errors import InputError
 from envforge.hardware.description import Description
 from envforge.hardware.machine import Device, Machine
-from envforge.hardware.slurm_text import NodeGroup, read_scontrol
+from envforge.hardware.slurm_text import read_scontrol
 from envforge.hardware.targets_file import read_targets, save_targets, saved_names
+from envforge.model.platform import Platform
 from envforge.slurm import client
 from envforge.slurm.pools import Kind, Pool, find_kinds, find_pools
 from envforge.slurm.script import safe_name
@@ -24,18 +26,18 @@ class Action(StrEnum):
     LEFT_OUT = "left-out"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Entry:
     name: str
+    devices: tuple[Device, ...]
     action: Action
     description: Description
-    devices: tuple[Device, ...]
     warning: str | None = None
 
 
 def read_cluster(settings: Settings, only: Collection[str]) -> tuple[list[Kind], list[str]]:
     """The kinds of GPU in `only` these partitions, or in all, and the partitions with none."""
-    nodes: list[NodeGroup] = read_scontrol(client.show_nodes(settings))
+    nodes = read_scontrol(client.show_nodes(settings))
     known = sorted({name for node in nodes for name in node.partitions})
     if unknown := [name for name in only if name not in known]:
         raise InputError(
@@ -82,6 +84,7 @@ def _choose_name(
 def _entry(
     name: str, pool: Pool, probed: Mapping[Kind, Machine], saved: Description | None
 ) -> Entry:
+    """The target has every GPU of the pool, and the oldest driver and glibc among its nodes."""
     seen = [probed[kind] for kind in pool.kinds if kind in probed]
     devices = tuple(
         dict.fromkeys(
@@ -92,24 +95,21 @@ def _entry(
     )
     platforms = {node.platform for kind in pool.kinds for node in kind.nodes if node.platform}
     platforms |= {machine.platform for machine in seen if machine.platform}
+    is_probed = len(seen) == len(pool.kinds)
+    systems = seen if is_probed else []  # the driver of some nodes says nothing about the others'
+    drivers = [machine.driver for machine in systems if machine.driver]
     found = Description(
         gpus=tuple(dict.fromkeys(device.gpu for device in devices if device.gpu)),
+        driver=min(drivers, key=lambda text: [int(n) for n in text.split(".")], default=None),
+        cuda=min(filter(None, (one.cuda or one.implied_cuda for one in systems)), default=None),
+        glibc=min((one.glibc for one in systems if one.glibc), default=None),
         platform=min(platforms) if len(platforms) == 1 else None,
         partition=pool.partition,
         gres=pool.gres,
         constraint=pool.constraint,
     )
-    # The driver of some nodes says nothing about the others'.
-    is_probed = len(seen) == len(pool.kinds)
-    if is_probed:
-        found = _with_oldest_system(found, seen)
     obstacle = _obstacle(pool, devices, platforms, is_probed)
-
-    def entry(action: Action, description: Description, warning: str | None = None) -> Entry:
-        return Entry(
-            name=name, action=action, description=description, devices=devices, warning=warning
-        )
-
+    entry = partial(Entry, name, devices)
     if saved and (obstacle or not is_probed):
         return entry(Action.KEPT, saved, _drift(name, saved, found))
     if obstacle:
@@ -121,30 +121,19 @@ def _entry(
     return entry(Action.ADDED, found)
 
 
-def _with_oldest_system(found: Description, seen: list[Machine]) -> Description:
-    drivers = [machine.driver for machine in seen if machine.driver]
-    levels = [level for machine in seen if (level := machine.cuda or machine.implied_cuda)]
-    return replace(
-        found,
-        driver=min(drivers, key=lambda text: [int(n) for n in text.split(".")], default=None),
-        cuda=min(levels, default=None),
-        glibc=min((machine.glibc for machine in seen if machine.glibc), default=None),
-    )
-
-
 def _filled_from(saved: Description, found: Description) -> Description:
-    driven = found if found.driver or found.cuda else saved
+    with_driver = found if found.driver or found.cuda else saved
     return replace(
         found,
-        driver=driven.driver,
-        cuda=driven.cuda,
+        driver=with_driver.driver,
+        cuda=with_driver.cuda,
         glibc=found.glibc or saved.glibc,
         platform=found.platform or saved.platform,
     )
 
 
 def _obstacle(
-    pool: Pool, devices: tuple[Device, ...], platforms: Collection[str], is_probed: bool
+    pool: Pool, devices: tuple[Device, ...], platforms: set[Platform], is_probed: bool
 ) -> str | None:
     if doubts := list(dict.fromkeys(device.doubt for device in devices if not device.gpu)):
         ask = f"Ask the nodes with `envforge detect --slurm --probe --partition {pool.partition}`."

@@ -7,10 +7,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from envforge.compat.environment import FrameworkBuild
 from envforge.diagnose.doctor.finding import Diagnosis, Finding
 from envforge.diagnose.doctor.subject import Subject
 from envforge.hardware import compilers
-from envforge.matrix.extensions import TorchBuild
 from envforge.model.names import Names
 from envforge.model.package import version_key
 from envforge.model.release import Release
@@ -29,7 +29,7 @@ class _Compiler:
     is_chosen: bool  # installed here or named by a variable, rather than merely on PATH
 
 
-def check_toolchain(subject: Subject, torch: TorchBuild) -> Diagnosis:
+def check_toolchain(subject: Subject, torch: FrameworkBuild) -> Diagnosis:
     """A compiler that only happens to be on PATH gets a note: it harms nothing until a build."""
     diagnosis = Diagnosis()
     standard = torch.cxx_standard or compilers.torch_cxx_standard(torch.series)
@@ -40,10 +40,8 @@ def check_toolchain(subject: Subject, torch: TorchBuild) -> Diagnosis:
     def report(faults: list[str], origin: str, is_chosen: bool, code: str, command: str) -> None:
         cause = f"{'; '.join(faults)} ({origin}), so extensions of {torch.package} cannot be built."
         if faults and is_chosen:
-            advice = "Use one that fits"
-            diagnosis.findings.append(
-                Finding(code=code, cause=cause, advice=advice, command=command)
-            )
+            finding = Finding(code=code, cause=cause, advice="Use one that fits", command=command)
+            diagnosis.findings.append(finding)
         elif faults:
             diagnosis.notes.append(cause)
 
@@ -56,14 +54,14 @@ def check_toolchain(subject: Subject, torch: TorchBuild) -> Diagnosis:
         report(faults, nvcc.origin, nvcc.is_chosen, "nvcc-torch-mismatch", command)
         nvcc = None if faults else nvcc
     if gcc:
-        host_of = nvcc.version if nvcc else None
-        faults = list(compilers.gcc_faults(gcc.version.major, host_of, standard, torch.series))
+        nvcc_version = nvcc.version if nvcc else None
+        faults = list(compilers.gcc_faults(gcc.version.major, nvcc_version, standard, torch.series))
         least = compilers.least_gcc(standard, torch.series)
         is_old = gcc.version.major < least
-        wanted = f"gxx={compilers.max_gcc(host_of)}" if host_of else f"gxx>={least}"
+        wanted = f"gxx={compilers.max_gcc(nvcc_version)}" if nvcc_version else f"gxx>={least}"
         command = subject.install_command("conda", wanted)
         if subject.prefix.venv_config:
-            command = f"export CXX=g++-{compilers.max_gcc(host_of) if host_of else least}"
+            command = f"export CXX=g++-{compilers.max_gcc(nvcc_version) if nvcc_version else least}"
         is_chosen = bool(nvcc and nvcc.is_chosen) or (is_old and gcc.is_chosen)
         code = "compiler-too-old" if is_old else "compiler-too-new"
         report(faults, gcc.origin, is_chosen, code, command)
@@ -100,7 +98,7 @@ def _nvcc_version(subject: Subject, path: Path) -> Release | None:
     if not os.access(path, os.R_OK) or not path.is_file():
         return None
     banner = _NVCC_BANNER.search(path.read_bytes())
-    banner = banner or _NVCC_BANNER.search(_output(subject, path, "--version"))
+    banner = banner or _NVCC_BANNER.search(_ask_version(subject, path))
     return Release.parse(banner[1].decode()) if banner else None
 
 
@@ -109,17 +107,18 @@ def _find_gcc(subject: Subject) -> _Compiler | None:
         return packaged
     named = subject.variables.get("CXX")
     path = shutil.which(named or "g++", path=subject.variables.get("PATH"))
-    banner = _output(subject, Path(path), "--version") if path else b""
+    banner = _ask_version(subject, Path(path)) if path else b""
     found = re.match(rb"\S*(?:[gc]\+\+|gcc)\S* \(.*\) (\d+\.\d+)", banner)
     origin = f"CXX={named}" if named else f"{path}, on PATH"
     return _Compiler(Release.parse(found[1].decode()), origin, bool(named)) if found else None
 
 
-def _output(subject: Subject, program: Path, flag: str) -> bytes:
+def _ask_version(subject: Subject, program: Path) -> bytes:
+    """Empty for the environment's own programs, which doctor never runs."""
     if subject.holds(program):
         return b""
     try:
-        done = process.run([program, flag], subject.variables, seconds=_TIMEOUT_SECONDS)
+        done = process.run([program, "--version"], subject.variables, seconds=_TIMEOUT_SECONDS)
     except OSError:
         return b""
     return done.stdout.encode()
