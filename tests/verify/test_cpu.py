@@ -10,6 +10,7 @@ import pytest
 
 from envforge.diagnose import probes
 from envforge.diagnose.probes.result import Fail, within
+from envforge.diagnose.verify.torch_checks import EXTENSIONS
 
 SCATTER = """
     import torch
@@ -105,6 +106,13 @@ def test_probes_need_only_python_3_8_and_what_they_probe(file):
             imported.add(node.module)
     roots = {name.partition(".")[0] for name in imported}
     assert roots - sys.stdlib_module_names <= {"torch", "openmm", "deepmd"}
+
+
+def test_each_extension_has_a_probe_named_after_it():
+    tree = ast.parse(Path(probes.__file__).with_name("extensions.py").read_text())
+    functions = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+
+    assert {f"_{module.lower()}" for module in EXTENSIONS} <= functions
 
 
 def test_envforge_itself_does_not_import_torch():

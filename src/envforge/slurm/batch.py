@@ -182,7 +182,7 @@ class Batch:
 
     def _withdraw(self, one: _Submitted, reason: str) -> None:
         try:
-            client.cancel(self._settings, [one.id])
+            client.cancel(self._settings, one.id)
         except OutsideError as error:
             self._say(f"{error.message} Cancel job {one.id} with: scancel {one.id}")
         one.outcome = Outcome(one.job, one.id, State.NOT_RUN, reason=reason)

@@ -105,8 +105,8 @@ def query_accounting(settings: Settings, job: JobId) -> Record:
     return Record(row[1], row[2].replace("None assigned", "")) if row else Record()
 
 
-def cancel(settings: Settings, jobs: Sequence[JobId]) -> None:
-    done = _run(settings, "scancel", *jobs[0].cluster_flags, *map(str, jobs))
+def cancel(settings: Settings, job: JobId) -> None:
+    done = _run(settings, "scancel", *job.cluster_flags, str(job))
     if done.code:
         raise _failure(done)
 

@@ -94,7 +94,7 @@ def _find_nvcc(subject: Subject) -> _Compiler | None:
 
 
 def _nvcc_version(subject: Subject, path: Path) -> Release | None:
-    """The program holds its own banner. Only a wrapper outside the environment is run."""
+    """Read from the text in nvcc's binary. A wrapper script has none, so it is run instead."""
     if not os.access(path, os.R_OK) or not path.is_file():
         return None
     banner = _NVCC_BANNER.search(path.read_bytes())

@@ -26,6 +26,7 @@ _CUDA_VERSION_OPS = {
 
 
 def run(module: str, device: str) -> Result:
+    """Import an extension and call the function below that is named after it."""
     select(device)
     package = importlib.import_module(module)
     version = getattr(package, "__version__", None)
@@ -34,7 +35,7 @@ def run(module: str, device: str) -> Result:
             f"{version} is a CPU-only build, beside a torch for CUDA {torch.version.cuda}. "
             "Install its CUDA build, or build it with FORCE_CUDA=1."
         )
-    result = _OPS[module](package, device)
+    result = globals()[f"_{module.lower()}"](package, device)
     return Result(f"{version}: {result.detail}" if version else result.detail)
 
 
@@ -157,18 +158,3 @@ def _flash_attn(package: Any, device: str) -> Result:
     query, key, value = (tensor.transpose(1, 2) for tensor in inputs)
     expected = (query @ key.transpose(2, 3) / 64**0.5).softmax(dim=-1) @ value
     return compare("flash_attn_func", device, found, expected.transpose(1, 2), 1e-2)
-
-
-_OPS = {
-    "torchvision": _torchvision,
-    "torchaudio": _torchaudio,
-    "torch_scatter": _torch_scatter,
-    "torch_sparse": _torch_sparse,
-    "torch_cluster": _torch_cluster,
-    "torch_spline_conv": _torch_spline_conv,
-    "pyg_lib": _pyg_lib,
-    "NNPOps": _nnpops,
-    "openmmtorch": _openmmtorch,
-    "torchani": _torchani,
-    "flash_attn": _flash_attn,
-}

@@ -32,10 +32,6 @@ class Environment:
     def is_conda(self) -> bool:
         return (self.prefix / "conda-meta").is_dir()
 
-    def program(self, name: str) -> Path | None:
-        found = shutil.which(name, path=self.bin)
-        return Path(found) if found else None
-
 
 def find_environment(settings: Settings, prefix: Path | None, python: str | None) -> Environment:
     """The one that was named, else the active one, else that of the likeliest Python."""

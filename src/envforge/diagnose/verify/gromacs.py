@@ -1,6 +1,7 @@
 """The checks of GROMACS: its build, a short simulation, and direct GPU communication."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -94,7 +95,8 @@ def direct_communication_obstacles(
 def find_programs(environment: Environment) -> list[Path]:
     """Double precision has no GPU support, so it is tested only where there is nothing else."""
     for names in (("gmx", "gmx_mpi"), ("gmx_d", "gmx_mpi_d")):
-        if found := list(filter(None, map(environment.program, names))):
+        paths = (shutil.which(name, path=environment.bin) for name in names)
+        if found := [Path(path) for path in paths if path]:
             return found
     return []
 

@@ -52,7 +52,7 @@ def join_leader(launch: Launch, seconds: float, shared: Path) -> tuple[Link, str
         hosts = launch.leader_hosts or _read_announcement(launch, shared)
         for host in hosts:
             for port in _ports(launch):
-                if connection := _knock(host, port, launch):
+                if connection := _connect(host, port, launch):
                     return Link(connection, seconds), host
         time.sleep(_RETRY_SECONDS)
     tried = f"{' or '.join(hosts)}, TCP port {_ports(launch)[0]}" if hosts else "an unknown host"
@@ -101,7 +101,7 @@ def _greet(connection: socket.socket, launch: Launch, present: set[int]) -> int 
     return None
 
 
-def _knock(host: str, port: int, launch: Launch) -> socket.socket | None:
+def _connect(host: str, port: int, launch: Launch) -> socket.socket | None:
     try:
         connection = socket.create_connection((host, port), _HANDSHAKE_SECONDS)
     except (OSError, UnicodeError):

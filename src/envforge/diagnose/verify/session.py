@@ -49,7 +49,7 @@ class Session:
         self.prober = Prober(self.environment.python or _OUR_PYTHON, self.variables, self.seconds)
 
     def forgo_python(self) -> None:
-        """Give up on the environment's Python."""
+        """Run later probes in our own Python, because the environment's is broken."""
         self.prober.close()
         self.prober.python = _OUR_PYTHON
 
@@ -63,7 +63,7 @@ class Session:
         """As `check`, and keep the probe's facts under the check's name."""
         outcome = self.check(name, probe, **arguments)
         if outcome.passed:
-            self.report.facts[name.replace(" ", "_").replace("-", "_")] = outcome.facts
+            self.report.facts[name.replace("-", "_")] = outcome.facts
         return outcome
 
     def choose_devices(self, *, has_torch: bool) -> list[str]:

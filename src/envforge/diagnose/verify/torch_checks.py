@@ -72,7 +72,7 @@ def _check_kernel(session: Session, device: str) -> bool:
 
 
 def _with_target_note(outcome: Outcome, torch: dict[str, Any], gpu: dict[str, Any]) -> Outcome:
-    """The run decides. torch's list of targets only explains it."""
+    """Add a note if torch has no machine code for the GPU. The run alone decides the status."""
     targets = torch["targets"]
     if not targets:
         return outcome
