@@ -5,7 +5,7 @@ import sysconfig
 
 import pytest
 
-from envforge.data import load_facts
+from envforge.build.toolchain import toolchain_facts
 from envforge.hardware.detection import detect_host
 from support.tools import require_tool
 
@@ -27,7 +27,7 @@ def resolve(site, envforge):
     for tool in ("gcc", "g++", "patchelf"):
         require_tool(tool)
     site.python({f"{site.packages_folder}/borrowed.pth": sysconfig.get_path("purelib")})
-    for spec in load_facts("toolchains")["conda"]["always"]:
+    for spec in toolchain_facts().conda.always:
         site.conda(spec.split()[0], "70")
     site.sdist("tiny", EXTENSION)
     flags = ["--cpu", "--glibc", detect_host().glibc, "--toolchain", "system", *site.index_flags]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.data import load_facts
+from envforge.build.toolchain import toolchain_facts
 from envforge.system.credentials import Logins, mask, redact
 from support import lab
 from support.registry import Fault, Server
@@ -128,7 +128,7 @@ def test_a_repaired_spec_and_a_build_script_hold_none(envforge, tmp_path):
         "wheel",
         "ninja",
         "packaging",
-        *load_facts("toolchains")["conda"]["always"],
+        *toolchain_facts().conda.always,
     ):
         world.channel.add(name.split()[0].split(">")[0].split("<")[0], "75.0", subdir="noarch")
     with Server(world.folder, authorization=BASIC) as server:

@@ -63,7 +63,7 @@ def folder_digest(folder: Path) -> str:
 
 
 def _is_leftover(folder: Path) -> bool:
-    """A lock or an environment kept inside the project is no part of its source."""
+    """Whether a folder inside a project is no part of its source: a lock or a venv, say."""
     marks = ("conda-lock.yml", "conda-meta", "pyvenv.cfg", "CACHEDIR.TAG")
     return folder.name in _LEFTOVERS or any((folder / mark).exists() for mark in marks)
 

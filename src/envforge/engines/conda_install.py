@@ -131,14 +131,13 @@ def _exit_with_parent() -> None:
 def _serve() -> None:
     task = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    code = 0
+    # os._exit, because rattler's worker threads can crash the interpreter while it shuts down.
     try:
         asyncio.run(_install(task))
     except Exception as error:
         print(error, flush=True)
-        code = 1
-    # rattler's worker threads can crash the interpreter while it shuts down.
-    os._exit(code)
+        os._exit(1)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from envforge.system.process import Finished, run_activated, run_isolated, witho
 from envforge.system.settings import Settings
 
 _NOWHERE = Sources(offline=True)
+_ALWAYS = ("--no-sources", "--no-python-downloads", "--system-certs")
 
 
 class UvFailed(OutsideError):
@@ -38,9 +39,8 @@ class UvInstaller:
     def install_wheels(self, prefix: Path, pins: Iterable[str], wheels: Iterable[Path]) -> None:
         """By `name==version --hash=...`, so that `pip freeze` shows no paths in the cache."""
         (self.scratch / "wheels.txt").write_text("\n".join(pins), encoding="utf-8")
-        self._install(
-            prefix, *self._options(_NOWHERE, wheels), "--require-hashes", "-r", "wheels.txt"
-        )
+        options = self._options(_NOWHERE, wheels)
+        self._install(prefix, *options, "--require-hashes", "-r", "wheels.txt")
 
     def install_built(self, prefix: Path, name: str, wheel: Path) -> None:
         self._install(prefix, *self._options(_NOWHERE, [wheel]), "--prerelease=allow", name)
@@ -76,14 +76,13 @@ class UvInstaller:
         # A cache of its own each time: uv trusts what it once unpacked, damaged or not.
         places = [f"--cache-dir={self.scratch / 'uv'}", f"--directory={self.scratch}"]
         places.append(f"--python={prefix / 'bin' / 'python'}")
-        done = run_activated(
-            prefix, [find_uv_bin(), *arguments, *places], uv_environment(self.settings)
-        )
+        command = [find_uv_bin(), *arguments, *places]
+        done = run_activated(prefix, command, uv_environment(self.settings))
         if done.code:
             raise UvFailed(done)
 
     def _options(self, sources: Sources, files: Iterable[Path]) -> list[str]:
-        """Indexes go in a file, because a password would show in the process list."""
+        """Offer uv `sources` and `files`. Indexes go in a file: `ps` would show their passwords."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         for name, file in {file.name: file for file in files}.items():
             (folder / name).symlink_to(file)
@@ -99,10 +98,5 @@ class UvInstaller:
         path.touch(mode=0o600)
         lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
         path.write_text("\n".join(lines), encoding="utf-8")
-        options = [f"--config-file={path}", "--index-strategy=unsafe-best-match", "--no-sources"]
-        return [
-            *options,
-            "--system-certs",
-            "--no-python-downloads",
-            *["--offline"] * sources.offline,
-        ]
+        options = [f"--config-file={path}", "--index-strategy=unsafe-best-match", *_ALWAYS]
+        return options + ["--offline"] * sources.offline

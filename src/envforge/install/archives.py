@@ -39,7 +39,7 @@ def _refuse_escapes(archive: Path, paths: list[str]) -> None:
 
 
 def list_conda(archive: Path) -> Listing:
-    """rattler links whatever paths a package's own list gives, wherever they lead."""
+    """Read and check the package's own list of paths: rattler links them wherever they lead."""
     with archive.open("rb") as file, reporting_damage(archive.name):
         info = {
             member.path: member.read_text()

@@ -42,7 +42,7 @@ with open(answer, "w") as file:
 
 
 def source_identity(package: Package, lock: Lock) -> str:
-    """Changes when a package has to be installed, or its build tools chosen, again."""
+    """A digest that changes when a package must be installed, or its tools chosen, again."""
     parts = [package.sha256 or redact(package.url), urlsplit(package.url).fragment]
     parts += [python_abi(lock.packages), lock.platform, str(package.name in lock.editable)]
     if is_folder(package) and (folder := local_path(package.url)):
@@ -83,7 +83,7 @@ def _tools_entry(package: Package, lock: Lock) -> Path:
 def fetch_build_tools(
     package: Package, lock: Lock, store: Store, sources: Sources, warn: Progress
 ) -> None:
-    """A lock does not list what builds its sdists, so that is resolved here, for its target."""
+    """Resolve and fetch the tools that build a package, which a lock does not list."""
     tools: dict[str, Package] = {}
     waiting, solver = [package], Uv(sources, store.settings)
     store.root.mkdir(parents=True, exist_ok=True)

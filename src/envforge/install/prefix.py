@@ -79,7 +79,7 @@ def _is_blank(prefix: Path) -> bool:
 
 
 def _read_journal(prefix: Path) -> Journal:
-    """Without a readable journal the pip packages are simply installed again."""
+    """An empty journal if none can be read; the pip packages are then installed again."""
     return read_entry(prefix / _JOURNAL, Journal) or Journal(str(prefix))
 
 

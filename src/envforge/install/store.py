@@ -164,7 +164,7 @@ class Store:
             self.settings.http.download_to(urldefrag(origin).url, path, self._count)
 
     def _archive_commit(self, url: str, archive: Path) -> None:
-        """The history goes in too, because many projects take their version from its tags."""
+        """Pack a checkout with its history, since many projects take their version from tags."""
         remote, _, commit = url.partition("#")[0].removeprefix("git+").rpartition("@")
         if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
             raise InputError(

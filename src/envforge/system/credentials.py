@@ -61,7 +61,7 @@ def is_secret_setting(name: str, value: str) -> bool:
 
 
 def without_secret_variables(url: str) -> str:
-    """`${LAB_TOKEN}` in a URL is filled in when the URL is used: it is no template's gap."""
+    """The URL with a stand-in for each variable like `${LAB_TOKEN}`, which is filled in on use."""
     return _VARIABLE.sub(lambda m: "x" if _SECRET_NAME.search(m[0]) else m[0], url)
 
 
@@ -99,7 +99,7 @@ def _starred(match: re.Match[str]) -> str:
 
 
 def remember_variables(variables: Iterable[tuple[str, str]]) -> None:
-    """Variables that were put into URLs. Those that hold secrets are shown by name again."""
+    """Note the secret ones among variables put into URLs, so that `redact` shows their names."""
     for name, value in variables:
         if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
             _secrets[value] = _secrets[quote(value, safe="")] = name
@@ -124,7 +124,7 @@ class Logins:
         return _VARIABLE.sub(value, url)
 
     def restore_secrets(self, url: str) -> str:
-        """A lock names a secret that was part of a URL; only such variables are put back."""
+        """Fill in only the secret variables, which a lock keeps in its URLs by name."""
         return _VARIABLE.sub(
             lambda m: self.expand(m[0]) if _SECRET_NAME.search(m[0]) else m[0], url
         )

@@ -23,7 +23,7 @@ _DISK_FAULT = re.compile(
 
 
 def blaming_the_cache(error: EnvforgeError, cache: Path) -> EnvforgeError:
-    """A cache that cannot be written fails a download, whose own hints point at the network."""
+    """The error, with a hint about the cache in place of its own if writing there failed."""
     # TRANSITIONAL: just `error.quoted`, once engines/ gives it with rattler's and uv's outages.
     said = error.quoted or ("" if error.hints == DISK_HINTS else error.message)
     if not (_DISK_FAULT.search(said) and str(cache) in said):
@@ -48,7 +48,7 @@ def _nearest_existing(path: Path) -> Path:
 
 
 def require_space(needs: Mapping[Path, int]) -> None:
-    """Folders on one file system share its free space."""
+    """Fail unless each folder has room for its bytes, beside the others on its file system."""
     for folder in (folder for folder, size in needs.items() if size):
         usage = shutil.disk_usage(_nearest_existing(folder))
         needed = sum(size for other, size in needs.items() if share_disk(folder, other))

@@ -90,7 +90,7 @@ class Http:
             self._complete(url, file, count, resume=True)
 
     def download(self, url: str, count: ByteCounter, begun: "Response | None" = None) -> IO[bytes]:
-        """The file goes when it is closed. `begun` is an answer that holds all of it."""
+        """A file that is deleted when closed. `begun` is an unread response with all of it."""
         # In the cache, because /tmp on a cluster is often small or held in memory.
         folder = self._settings.cache_dir("downloads")
         folder.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,7 @@ class Http:
         *,
         resume: bool,
     ) -> None:
-        """Only cuts that bring the file no further count against the retries."""
+        """Download until the file is whole. Only cuts that bring it no further use up retries."""
         furthest, fruitless = -1, 0  # the first try is no retry, however little it brings
         while True:
             response = response or self._get_rest(url, file.tell() if resume else 0)
@@ -203,7 +203,7 @@ class Http:
         return url, {}, None
 
     def _cause(self, error: Exception) -> str:
-        """requests buries the cause in the text of three wrapped errors."""
+        """Why a request failed, which requests buries in the text of three wrapped errors."""
         causes = {
             "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted",
             "ProxyError": "the proxy failed",

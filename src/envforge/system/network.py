@@ -4,7 +4,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from envforge.errors import OutsideError
-from envforge.system.credentials import redact as redact  # TRANSITIONAL: the re-export
+from envforge.system.credentials import redact
 
 
 class Unreachable(OutsideError):

@@ -65,7 +65,7 @@ def run(
     seconds: float | None = None,
     stderr: int = PIPE,
 ) -> Finished:
-    """It keeps our terminal, where ssh may ask for a passphrase. `stderr=STDOUT` joins the two."""
+    """Run on our terminal, where ssh may ask for a passphrase. `stderr=STDOUT` joins streams."""
     try:
         done = subprocess.run(
             command,
@@ -130,7 +130,7 @@ def start(
     stderr: int | IO[bytes] = DEVNULL,
     own_session: bool = True,
 ) -> Child:
-    """Its pipes are unbuffered. In its own session, Ctrl-C does not reach it but `stop` does."""
+    """Start a program with unbuffered pipes. In its own session, `stop` ends it but not Ctrl-C."""
     return subprocess.Popen(
         command,
         bufsize=0,

@@ -50,7 +50,7 @@ class Slot:
     def fill(self, url: str, obtain: Callable[[Path], object]) -> StoredFile:
         """`obtain` completes the file that it is given. The caller keeps other runs away."""
         if not self.digest:
-            self.partial.unlink(missing_ok=True)  # nothing would show that its halves differ
+            self.partial.unlink(missing_ok=True)  # with no hash, a bad resume would go unnoticed
         # Twice, because what an earlier run left, or a proxy sent, may be what is wrong.
         for _ in range(2):
             obtain(self.partial)
