@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from threading import Thread
 
@@ -26,7 +27,7 @@ from rattler import (
 from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
 
 from envforge.engines.conda_client import client_for
-from envforge.engines.failures import VersionConflict, excerpt, names_in
+from envforge.engines.failures import Unsolvable, VersionConflict, excerpt, names_in, remembered
 from envforge.errors import InputError, OutsideError
 from envforge.model.addresses import addresses
 from envforge.model.package import Package, normalize, requirement_name
@@ -50,7 +51,7 @@ class Patch:
 
 
 class _RecordSource:
-    """One channel's records, served from memory."""
+    """One channel's records, served from memory. rattler calls the methods."""
 
     def __init__(self) -> None:
         self.records: defaultdict[tuple[str, str], list[RepoDataRecord]] = defaultdict(list)
@@ -87,6 +88,7 @@ class CondaChannels:
         self._subdirs = [Subdir(platform), Subdir("noarch")]
         urls = (url for channel in sources.channels for url in channel_urls(channel, settings))
         self._urls = list({_bare(url): url for url in urls}.values())
+        self._channels = [Channel(url) for url in self._urls]
         self._gateway = Gateway(
             cache_dir=settings.cache_dir("repodata"),
             default_config=SourceConfig(
@@ -94,7 +96,7 @@ class CondaChannels:
             ),
             client=client_for(self._urls, settings),
         )
-        self._served = {url: _RecordSource() for url in self._urls}
+        self._served = {_bare(url): _RecordSource() for url in self._urls}
         self._records: dict[str, list[RepoDataRecord]] = {}
         self._packages: dict[str, dict[Package, RepoDataRecord]] = {}
         self._matching: dict[str, list[Package]] = {}
@@ -102,7 +104,7 @@ class CondaChannels:
         self._patched: dict[Package, tuple[Patch, list[str]]] = {}
         self._expanded: set[str] = set()
         self._ahead: Future[None] | None = None
-        self._solved: dict[object, list[Package] | VersionConflict] = {}
+        self._solved: dict[object, list[Package] | Unsolvable] = {}
 
     def start_loading(self, names: Iterable[str]) -> None:
         """Load in the background: rattler has its own threads, so Python can go on starting up."""
@@ -129,16 +131,13 @@ class CondaChannels:
         if not wanted:
             return
         known = set(self._records)
-        for url, records in zip(
-            self._urls, asyncio.run(self._query(wanted, recursive)), strict=True
-        ):
-            served = self._served[url].records
+        for url, records in self._query(wanted, recursive=recursive).items():
             for record in records:
                 name = record.name.normalized
                 if name not in known:
                     self._records.setdefault(name, []).append(record)
                     subdir = "noarch" if record.subdir == "noarch" else self._platform
-                    served[subdir, name].append(record)
+                    self._served[url].records[subdir, name].append(record)
         for name in wanted:
             self._records.setdefault(name, [])
         if recursive:
@@ -151,11 +150,8 @@ class CondaChannels:
         return [name for name, records in self._records.items() if records]
 
     def all_names(self) -> list[str]:
-        async def query() -> list[PackageName]:
-            channels = [Channel(url) for url in self._urls]
-            return await self._gateway.names(channels, self._subdirs, channel_relations="disabled")
-
-        return [name.normalized for name in asyncio.run(query())]
+        query = self._gateway.names(self._channels, self._subdirs, channel_relations="disabled")
+        return [name.normalized for name in asyncio.run(query)]
 
     def builds(self, name: str) -> list[Package]:
         """Every build of a package, less those past the cut-off date."""
@@ -185,22 +181,12 @@ class CondaChannels:
         excluded: Collection[Package] = (),
         preferred: Sequence[Package] = (),
     ) -> list[Package]:
-        """Raises VersionConflict. `preferred` builds are kept where they still fit.
-
-        Answers are remembered: explanations, repairs and other targets repeat many questions.
-        """
+        """Raises VersionConflict. `preferred` builds are kept where they still fit."""
         patches = {**patches, **dict.fromkeys(excluded, Patch(depends=(_UNFIT_MARKER,)))}
         machine = _virtual_packages(target)
         key = (*map(tuple, (specs, constraints, machine, preferred)), frozenset(patches.items()))
-        if key not in self._solved:
-            try:
-                self._solved[key] = self._solve(specs, constraints, machine, patches, preferred)
-            except VersionConflict as conflict:
-                self._solved[key] = conflict
-        outcome = self._solved[key]
-        if isinstance(outcome, VersionConflict):
-            raise outcome
-        return outcome
+        work = partial(self._solve, specs, constraints, machine, patches, preferred)
+        return remembered(self._solved, key, work)
 
     def _solve(
         self,
@@ -260,32 +246,28 @@ class CondaChannels:
         found = []
         for package in packages:
             records = self._records.get(package.name, [])
-            same = (
-                r
-                for r in records
-                if r.file_name == package.filename and r.channel == records[0].channel
-            )
+            named = (r for r in records if r.file_name == package.filename)
+            same = (r for r in named if r.channel == records[0].channel)
             record = next(filter(self._is_old_enough, same), None)
             if record and _UNFIT_MARKER not in patches.get(self._package(record), Patch()).depends:
                 found.append(record)
         return found
 
-    async def _query(self, names: list[str], recursive: bool) -> list[list[RepoDataRecord]]:
+    def _query(self, names: list[str], *, recursive: bool) -> dict[str, list[RepoDataRecord]]:
+        """Each channel's records, in the order of priority."""
+        specs = [MatchSpec(name) for name in names]
+        query = self._gateway.query(
+            self._channels, self._subdirs, specs, recursive=recursive, channel_relations="disabled"
+        )
         try:
-            found = await self._gateway.query(
-                [Channel(url) for url in self._urls],
-                self._subdirs,
-                [MatchSpec(name) for name in names],
-                recursive=recursive,
-                channel_relations="disabled",
-            )
+            found = asyncio.run(query)
         except GatewayError as error:
             raise self._unreadable(error) from error
         # The gateway answers with one list for each channel and subdirectory.
-        by_channel: dict[str, list[RepoDataRecord]] = {_bare(url): [] for url in self._urls}
+        by_channel: dict[str, list[RepoDataRecord]] = {url: [] for url in self._served}
         for records in filter(None, found):
             by_channel[_bare(records[0].channel)] += records
-        return [by_channel.pop(_bare(url), []) for url in self._urls]
+        return by_channel
 
     def _unreadable(self, error: GatewayError) -> OutsideError:
         detail = redact(re.sub(r"\s+", " ", str(error)).strip())
@@ -327,6 +309,7 @@ class CondaChannels:
         return not (cutoff and made and made > cutoff)
 
     def _apply(self, patches: Mapping[Package, Patch]) -> None:
+        """Write these patches into rattler's records, and undo those of earlier solves."""
         for package in {*patches, *self._patched}:
             record = self._packages[package.name][package]
             patch = patches.get(package, Patch())

@@ -1,12 +1,15 @@
 """rattler's and uv's failures and warnings as types: no code outside engines/ reads their text."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from envforge.model.package import Manager, Package, normalize
 
 _MAX_LINES = 12
 _MAX_COLUMNS = 400
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
@@ -65,6 +68,18 @@ class Yanked:
     project: str
     version: str
     detail: str
+
+
+def remembered(answers: dict[object, _T | Unsolvable], key: object, solve: Callable[[], _T]) -> _T:
+    """Solve once for each `key`: explanations, repairs and other targets repeat many questions."""
+    if key not in answers:
+        try:
+            answers[key] = solve()
+        except Unsolvable as failure:
+            answers[key] = failure
+    if isinstance(answer := answers[key], Unsolvable):
+        raise answer
+    return answer
 
 
 def names_in(explanation: str) -> frozenset[str]:

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
+from envforge.engines import failures
 from envforge.engines.failures import MissingExtra, NeedsBuild, NoUsableFile, Unsolvable, Yanked
 from envforge.engines.pip_urls import index_urls
 from envforge.engines.uv_messages import DamagedCache, read_failure, read_warnings
@@ -79,26 +80,15 @@ class Uv:
     def __init__(self, sources: Sources, settings: Settings) -> None:
         self._settings = settings
         self._sources = sources
-        self._answers: dict[str, PipAnswer | Unsolvable] = {}
+        self._answers: dict[object, PipAnswer | Unsolvable] = {}
 
     def compile(self, task: PipTask, target: Target) -> PipAnswer:
-        """Raises Unsolvable.
-
-        Answers are remembered: explanations, repairs and other targets repeat many questions.
-        """
+        """Raises Unsolvable."""
         key = repr((task, target.platform, target.glibc))
-        if key not in self._answers:
-            if task.may_build:  # what it builds may be what an earlier task lacked
-                known = self._answers.items()
-                self._answers = {k: a for k, a in known if not isinstance(a, NeedsBuild)}
-            try:
-                self._answers[key] = self._compile(task, target)
-            except Unsolvable as failure:
-                self._answers[key] = failure
-        answer = self._answers[key]
-        if isinstance(answer, Unsolvable):
-            raise answer
-        return answer
+        if task.may_build and key not in self._answers:  # it may build what an earlier one lacked
+            known = self._answers.items()
+            self._answers = {k: a for k, a in known if not isinstance(a, NeedsBuild)}
+        return failures.remembered(self._answers, key, lambda: self._compile(task, target))
 
     def _compile(self, task: PipTask, target: Target) -> PipAnswer:
         task = replace(task, requirements=[_with_name(r, task.names) for r in task.requirements])
@@ -229,13 +219,10 @@ def _link(file: Package) -> str:
 def _stub_wheel(stub: Stub, folder: Path) -> Path:
     stem = f"{stub.name.replace('-', '_')}-{stub.version}"
     extras = set(re.findall(r"""extra\s*==\s*['"]([^'"]+)""", "\n".join(stub.extra_requirements)))
-    metadata = "".join(
-        [
-            f"Metadata-Version: 2.1\nName: {stub.name}\nVersion: {stub.version}\n",
-            *(f"Provides-Extra: {extra}\n" for extra in sorted(extras)),
-            *(f"Requires-Dist: {text}\n" for text in stub.extra_requirements),
-        ]
-    )
+    lines = ["Metadata-Version: 2.1", f"Name: {stub.name}", f"Version: {stub.version}"]
+    lines += [f"Provides-Extra: {extra}" for extra in sorted(extras)]
+    lines += [f"Requires-Dist: {text}" for text in stub.extra_requirements]
+    metadata = "\n".join(lines) + "\n"
     digest = hashlib.sha256(metadata.encode()).hexdigest()[:16]
     path = folder / digest / f"{stem}-py3-none-any.whl"
     files = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\nTag: py3-none-any\n", "RECORD": ""}
@@ -250,15 +237,15 @@ def _stub_wheel(stub: Stub, folder: Path) -> Path:
 
 def _package(entry: dict[str, Any], task: PipTask, target: Target, folder: Path) -> Package:
     name, version = normalize(entry["name"]), entry.get("version", "0")
+    project = Package(manager="pip", name=name, version=version)
     if vcs := entry.get("vcs"):
         url = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{_subdirectory(vcs)}"
-        return Package(manager="pip", name=name, version=version, url=url)
+        return replace(project, url=url)
     if directory := entry.get("directory"):
-        url = _file_url(directory["path"], folder)
-        return Package(manager="pip", name=name, version=version, url=url)
+        return replace(project, url=_file_url(directory["path"], folder))
 
     files = [*entry.get("wheels", ()), *filter(None, [entry.get("sdist"), entry.get("archive")])]
-    packages = [_file(name, version, file, folder) for file in files]
+    packages = [_file(project, file, folder) for file in files]
     python, hashes = Release.parse(task.python), task.hashes.get(name)
     ranks = {p: target.platform.wheel_rank(p.filename, python, target.glibc) for p in packages}
     usable = [p for p in packages if not p.is_wheel or ranks[p] is not None]
@@ -278,18 +265,12 @@ def _file_url(path: str, folder: Path) -> str:
     return Path(os.path.normpath(folder / path)).as_uri()
 
 
-def _file(name: str, version: str, file: dict[str, Any], folder: Path) -> Package:
-    url = file.get("url") or _file_url(file["path"], folder)
+def _file(project: Package, file: dict[str, Any], folder: Path) -> Package:
+    url, version = file.get("url") or _file_url(file["path"], folder), project.version
     if url.endswith(".whl"):  # an entry for 2.9.0 may list the wheels of 2.9.0+cu126
         version = str(parse_wheel_filename(unquote(url.rpartition("/")[2]))[1])
-    return Package(
-        manager="pip",
-        name=name,
-        version=version,
-        url=url + _subdirectory(file),
-        sha256=file.get("hashes", {}).get("sha256"),
-        size=file.get("size"),
-    )
+    url, sha256 = url + _subdirectory(file), file.get("hashes", {}).get("sha256")
+    return replace(project, version=version, url=url, sha256=sha256, size=file.get("size"))
 
 
 def _subdirectory(location: dict[str, Any]) -> str:

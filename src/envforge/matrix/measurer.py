@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from envforge.matrix.measurement import ReadFailure
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
 from envforge.system.network import Unavailable, Unreachable, local_path
+from envforge.system.threads import in_parallel
 
-WORKERS = 4
+_WORKERS = 4
 
 Progress = Callable[[str], None]
 
@@ -45,19 +45,10 @@ class Measurer:
         self.measure_all(missing)
 
     def measure_all(self, packages: list[Package], *, full: bool = False) -> None:
-        if not packages:
-            return
-        pool = ThreadPoolExecutor(WORKERS)
-        try:
-            list(pool.map(lambda package: self._measure(package, full), packages))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        failures = in_parallel(lambda package: self._measure(package, full), packages, _WORKERS)
+        self._failures |= {p: why for p, why in zip(packages, failures, strict=True) if why}
 
-    def _measure(self, package: Package, full: bool) -> None:
-        if failure := self._add_measurement(package, full):
-            self._failures[package] = failure
-
-    def _add_measurement(self, package: Package, full: bool) -> ReadFailure | None:
+    def _measure(self, package: Package, full: bool) -> ReadFailure | None:
         from envforge.matrix.measure import measure
         from envforge.sources.archive import CorruptBinary
 

@@ -1,13 +1,13 @@
 """Python metadata read from inside packages, by range request, and cached by hash."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from packaging.version import InvalidVersion, Version
@@ -20,15 +20,10 @@ from envforge.system.cache import read_sealed, write_sealed
 from envforge.system.credentials import redact
 from envforge.system.network import Unavailable, local_path
 from envforge.system.settings import Settings
+from envforge.system.threads import in_parallel
 
 if TYPE_CHECKING:
     from envforge.sources.source_release import SourceFacts
-
-_WORKERS = 8
-_EXTRA = re.compile(r";.*\bextra\b")
-_DIST_INFO = re.compile(
-    r"(?:^|/)site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info(?:/|$)"
-)
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Contents:
     def distributions(self, packages: Sequence[Package]) -> dict[str, Distribution]:
         hosts = {framework.conda_name for framework in frameworks().values()}
         python = [p for p in packages if "python" in p.dependency_names or p.name in hosts]
-        listings = self._read_all("distributions", python, _read_distributions)
+        listings = self._read_all("distributions", python)
         found: dict[str, Distribution] = {}
         for package, listing in zip(python, listings, strict=True):
             own_name = project_name(package.name)
@@ -64,68 +59,56 @@ class Contents:
 
     def extra_requirements(self, distribution: Distribution) -> list[str]:
         """What the extras of a conda-installed project would add."""
-        (by_name,) = self._read_all("extras", [distribution.package], _read_extras)
+        (by_name,) = self._read_all("extras", [distribution.package])
         return list((by_name or {}).get(distribution.name, ()))
 
     def with_requirements(self, packages: Sequence[Package]) -> list[Package]:
         wheels = [package for package in packages if package.is_wheel]
-        found = dict(zip(wheels, self._read_all("requires", wheels, _read_requires), strict=True))
+        found = dict(zip(wheels, self._read_all("requires", wheels), strict=True))
         return [replace(p, depends=tuple(found.get(p) or p.depends)) for p in packages]
 
     def source_facts(self, source: Package) -> "SourceFacts":
         from envforge.sources.source_release import SourceFacts, read_source
 
-        is_fixed = source.sha256 or re.search(r"@[0-9a-f]{40}\b", source.url)
-        entry = self._entry("sources", source) if is_fixed else None
-        if ("source", source.url) not in self._known:
-            if not (facts := entry and read_sealed(entry)):
-                self._require_reachable(source)
-                facts = msgspec.to_builtins(read_source(source, self._settings))
-                if entry:
-                    write_sealed(entry, facts)
-            self._known["source", source.url] = facts
-        return msgspec.convert(self._known["source", source.url], SourceFacts)
+        def read() -> Any:
+            return msgspec.to_builtins(read_source(source, self._settings))
 
-    def _require_reachable(self, package: Package) -> None:
-        if self._offline and not local_path(package.url.removeprefix("git+")):
-            raise OutsideError(
-                f"The cache does not have the metadata of {package.filename}.",
-                "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
-            )
+        can_change = not (source.sha256 or re.search(r"@[0-9a-f]{40}\b", source.url))
+        facts = self._cached("sources", source, read, can_change=can_change)
+        return msgspec.convert(facts, SourceFacts)
 
-    def _read_all(
-        self, kind: str, packages: Sequence[Package], read: Callable[[Package, IO[bytes]], Any]
-    ) -> list[Any]:
-        missing = []
-        for package in packages:
-            if (kind, package.url) not in self._known:
-                entry = self._entry(kind, package)
-                cached = read_sealed(entry) if entry else None
-                self._known[kind, package.url] = cached
-                if cached is None:
-                    missing.append(package)
-        if missing:
-            pool = ThreadPoolExecutor(_WORKERS)
-            try:
-                values = pool.map(lambda package: self._fetch(kind, package, read), missing)
-                self._known.update(zip(((kind, p.url) for p in missing), values, strict=True))
-            finally:
-                # Ctrl-C must not wait for a server that has stalled.
-                pool.shutdown(wait=False, cancel_futures=True)
+    def _read_all(self, kind: str, packages: Sequence[Package]) -> list[Any]:
+        new = (package for package in packages if (kind, package.url) not in self._known)
+        in_parallel(lambda p: self._cached(kind, p, partial(self._read, kind, p)), new)
         return [self._known[kind, package.url] for package in packages]
 
-    def _fetch(self, kind: str, package: Package, read: Callable[[Package, IO[bytes]], Any]) -> Any:
+    def _read(self, kind: str, package: Package) -> Any:
+        """None for a file that is missing or damaged."""
         from envforge.sources.archive import CorruptBinary
+        from envforge.sources.metadata import READERS
         from envforge.sources.package_file import open_package
 
-        self._require_reachable(package)
-        try:
-            with open_package(package, self._settings.http) as file:
-                value = read(package, file)
-        except (Unavailable, CorruptBinary):
-            return None
-        if entry := self._entry(kind, package):
-            write_sealed(entry, value)
+        with suppress(Unavailable, CorruptBinary), open_package(package, self._settings.http) as f:
+            return READERS[kind](f, package.filename)
+        return None
+
+    def _cached(
+        self, kind: str, package: Package, read: Callable[[], Any], *, can_change: bool = False
+    ) -> Any:
+        """From memory, else from the cache on disk, else from `read`."""
+        if (kind, package.url) in self._known:
+            return self._known[kind, package.url]
+        entry = None if can_change else self._entry(kind, package)
+        if (value := entry and read_sealed(entry)) is None:
+            if self._offline and not local_path(package.url.removeprefix("git+")):
+                raise OutsideError(
+                    f"The cache does not have the metadata of {package.filename}.",
+                    "Run once without --offline, with the same ENVFORGE_CACHE_DIR.",
+                )
+            value = read()
+            if entry and value is not None:
+                write_sealed(entry, value)
+        self._known[kind, package.url] = value
         return value
 
     def _entry(self, kind: str, package: Package) -> Path | None:
@@ -138,6 +121,7 @@ class Contents:
 
 
 def _pip_version(package: Package, installed: str, *, is_main: bool) -> str:
+    """conda's version, unless the project's metadata names a different release."""
     try:
         own = Version(installed)
     except InvalidVersion:
@@ -146,36 +130,3 @@ def _pip_version(package: Package, installed: str, *, is_main: bool) -> str:
     is_placeholder = not any(own.release)
     is_same_release = Version(own.base_version) == Version(conda.base_version)
     return str(conda if is_same_release or (is_main and is_placeholder) else own)
-
-
-def _read_distributions(package: Package, file: IO[bytes]) -> dict[str, str] | None:
-    from envforge.sources.archive import conda_members
-
-    for member in conda_members(file, package.filename, "info"):
-        if member.path == "info/paths.json":
-            paths = [entry["_path"] for entry in json.loads(member.read_text())["paths"]]
-        elif member.path == "info/files":
-            paths = member.read_text().splitlines()
-        else:
-            continue
-        matches = filter(None, map(_DIST_INFO.search, paths))
-        return {normalize(match[1]): match[2] for match in matches}
-    return None
-
-
-def _read_extras(package: Package, file: IO[bytes]) -> dict[str, list[str]]:
-    from envforge.sources.archive import conda_members
-    from envforge.sources.metadata import parse_metadata
-
-    return {
-        normalize(match[1]): [*filter(_EXTRA.search, parse_metadata(member.read_text()).requires)]
-        for member in conda_members(file, package.filename, "pkg")
-        if member.name == "METADATA" and (match := _DIST_INFO.search(member.path))
-    }
-
-
-def _read_requires(_package: Package, file: IO[bytes]) -> list[str]:
-    from envforge.sources.archive import wheel_members
-    from envforge.sources.metadata import wheel_metadata
-
-    return list(wheel_metadata(wheel_members(file)).requires)

@@ -2,21 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag
 
-from packaging.utils import (
-    InvalidSdistFilename,
-    InvalidWheelFilename,
-    parse_sdist_filename,
-    parse_wheel_filename,
-)
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from envforge.engines.pip_urls import index_urls
 from envforge.errors import OutsideError
-from envforge.model.package import Package, normalize
+from envforge.model.package import Package
 from envforge.model.sources import Sources
 from envforge.system import network
 from envforge.system.cache import read_sealed, write_sealed
@@ -24,7 +20,7 @@ from envforge.system.credentials import redact
 from envforge.system.http import Http
 from envforge.system.settings import Settings
 
-Link = dict[str, Any]  # url, sha256, size, uploaded
+Link = dict[str, Any]  # as the cache keeps it: url, and from a page also sha256, size and uploaded
 
 
 class PipIndexes:
@@ -67,18 +63,13 @@ class PipIndexes:
     def page(self, url: str) -> list[Package]:
         """The files on one page or in one folder; none where the page does not exist."""
         if url not in self._pages:
-            cutoff = self.sources.exclude_newer
-            self._pages[url] = [
-                package
-                for link in self._links(url)
-                if not (
-                    cutoff
-                    and link["uploaded"]
-                    and datetime.fromisoformat(link["uploaded"]) > cutoff
-                )
-                and (package := _package_at(link["url"], link["sha256"], link["size"]))
-            ]
+            links = filter(self._is_old_enough, self._links(url))
+            self._pages[url] = list(filter(None, map(_package_at, links)))
         return self._pages[url]
+
+    def _is_old_enough(self, link: Link) -> bool:
+        cutoff, uploaded = self.sources.exclude_newer, link.get("uploaded")
+        return not (cutoff and uploaded and datetime.fromisoformat(uploaded) > cutoff)
 
     def _links(self, url: str) -> list[Link]:
         if path := network.local_path(url):
@@ -130,10 +121,7 @@ def _local_links(path: Path) -> list[Link]:
     if page.is_file():
         parsed = pypi_simple.ProjectPage.from_html("", page.read_bytes(), page.as_uri())
         return _page_links(parsed.packages)
-    return [
-        {"url": file.as_uri(), "sha256": None, "size": None, "uploaded": None}
-        for file in sorted(path.glob("*"))
-    ]
+    return [{"url": file.as_uri()} for file in sorted(path.glob("*"))]
 
 
 def _page_links(files: Iterable[Any]) -> list[Link]:
@@ -149,14 +137,13 @@ def _page_links(files: Iterable[Any]) -> list[Link]:
     ]
 
 
-def _package_at(url: str, sha256: str | None = None, size: int | None = None) -> Package | None:
-    """The wheel or source archive that a URL's file name describes."""
-    filename = Package(manager="pip", name="", version="", url=url).filename
+def _package_at(link: Link) -> Package | None:
+    """The wheel or source archive that a link's file name describes."""
+    url, sha256, size = link["url"], link.get("sha256"), link.get("size")
+    file = Package(manager="pip", name="", version="", url=url, sha256=sha256, size=size)
+    parse = parse_wheel_filename if file.is_wheel else parse_sdist_filename
     try:
-        parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
-        name, version, *_ = parse(filename)
-    except (InvalidWheelFilename, InvalidSdistFilename):
+        name, version, *_ = parse(file.filename)
+    except ValueError:
         return None
-    return Package(
-        manager="pip", name=normalize(name), version=str(version), url=url, sha256=sha256, size=size
-    )
+    return replace(file, name=name, version=str(version))

@@ -1,15 +1,21 @@
 """What a package says about itself: a conda package's index.json, and a wheel's METADATA."""
 
+import json
 import re
 from collections.abc import Iterable
 from email.message import Message
 from email.parser import HeaderParser
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import msgspec
 
 from envforge.model.package import normalize
-from envforge.sources.archive import Member
+from envforge.sources.archive import Member, conda_members, wheel_members
+
+_EXTRA = re.compile(r";.*\bextra\b")
+_DIST_INFO = re.compile(
+    r"(?:^|/)site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info(?:/|$)"
+)
 
 
 class IndexJson(msgspec.Struct, frozen=True):
@@ -57,3 +63,33 @@ def wheel_tag(text: str) -> str | None:
 
 def _headers(text: str) -> Message:
     return HeaderParser().parsestr(text.partition("\n\n")[0])
+
+
+def _distributions(file: IO[bytes], filename: str) -> dict[str, str] | None:
+    """The version of each Python project in a conda package. None if it lists no files."""
+    for member in conda_members(file, filename, "info"):
+        if member.path == "info/paths.json":
+            paths = [entry["_path"] for entry in json.loads(member.read_text())["paths"]]
+        elif member.path == "info/files":
+            paths = member.read_text().splitlines()
+        else:
+            continue
+        matches = filter(None, map(_DIST_INFO.search, paths))
+        return {normalize(match[1]): match[2] for match in matches}
+    return None
+
+
+def _extras(file: IO[bytes], filename: str) -> dict[str, list[str]]:
+    return {
+        normalize(match[1]): [*filter(_EXTRA.search, parse_metadata(member.read_text()).requires)]
+        for member in conda_members(file, filename, "pkg")
+        if member.name == "METADATA" and (match := _DIST_INFO.search(member.path))
+    }
+
+
+def _requires(file: IO[bytes], _filename: str) -> list[str]:
+    return list(wheel_metadata(wheel_members(file)).requires)
+
+
+# By the folder in which contents.py caches what they return.
+READERS = {"distributions": _distributions, "extras": _extras, "requires": _requires}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # A project's requirements as its build recipe states them; None if it has no recipe.
 RecipeRequires = Callable[[str], tuple[str, ...] | None]
+_Declared = dict[tuple[str, str | None], tuple[str, ...]]  # see PipTask.declared
 
 
 class PipResolver:
@@ -31,7 +32,7 @@ class PipResolver:
         self._contents = contents
         self._recipes = recipes
         self._examined: set[Package] = set()
-        self._declared: dict[tuple[str, str | None], tuple[str, ...]] = {}
+        self._declared: _Declared = {}
         self._names: dict[str, str] = {}  # by URL
         self._read: dict[tuple[str, str], SourceFacts] = {}  # by name and version
 
@@ -65,9 +66,7 @@ class PipResolver:
     def imports_torch(self, source: Package) -> bool:
         return self._facts(source).imports_torch
 
-    def _undeclared(
-        self, answer: PipAnswer, task: PipTask
-    ) -> dict[tuple[str, str | None], tuple[str, ...]]:
+    def _undeclared(self, answer: PipAnswer, task: PipTask) -> _Declared:
         """The sdists in an answer whose requirements are ours to state, and were not stated."""
         return {
             (p.name, p.version): self._requirements(p) or ()
@@ -104,6 +103,7 @@ class PipResolver:
         return ("torch", *facts.requires) if facts.imports_torch else facts.certain_requires
 
     def _examine(self, release: Package, task: PipTask, target: Target) -> None:
+        """Declare a release's requirements to uv, or else let uv build it."""
         self._examined.add(release)
         if (source := release if release.url else self._listed_sdist(release)) is None:
             return

@@ -67,11 +67,8 @@ def _archive_files(file: IO[bytes], inner: PurePosixPath) -> Iterator[tuple[str,
     file.seek(0)
     with tarfile.open(fileobj=file, mode="r|*") as tar:
         for entry in tar:
-            if (
-                entry.isfile()
-                and is_wanted(entry.name, entry.size)
-                and (content := tar.extractfile(entry))
-            ):
+            content = entry.isfile() and tar.extractfile(entry)
+            if content and is_wanted(entry.name, entry.size):
                 yield PurePosixPath(entry.name).name, content.read()
 
 
@@ -91,10 +88,12 @@ def _git_files(
 
 
 def _facts(source: Package, files: dict[str, str]) -> SourceFacts:
-    pyproject = {}
+    pyproject, script = {}, ast.parse("")
     with suppress(tomllib.TOMLDecodeError):
         pyproject = tomllib.loads(files.get("pyproject.toml", ""))
-    stated = {**_setup_literals(files.get("setup.py", "")), **pyproject.get("project", {})}
+    with suppress(SyntaxError, ValueError):
+        script = ast.parse(files.get("setup.py", ""))
+    stated = {**_setup_literals(script), **pyproject.get("project", {})}
     pkg_info = parse_metadata(files.get("PKG-INFO", ""))
     build_requires = pyproject.get("build-system", {}).get("requires", ())
     requires = (
@@ -107,22 +106,20 @@ def _facts(source: Package, files: dict[str, str]) -> SourceFacts:
     repository = urlsplit(source.url).path.partition("@")[0].rstrip("/").rpartition("/")[2]
     name = source.name or pkg_info.name or stated.get("name") or repository.removesuffix(".git")
     needs_torch = _IMPORTS_TORCH.search(scripts) or "torch" in map(requirement_name, build_requires)
+    lists_more = "project" in pyproject or re.search("require|extras", files.get("setup.cfg", ""))
     return SourceFacts(
         name=normalize(str(name)),
         version=source.version or _valid_version(str(pkg_info.version or stated.get("version"))),
         imports_torch=bool(needs_torch),
         requires=tuple(map(str, requires)) if isinstance(requires, list | tuple) else (),
-        certain_requires=_certain_requires(files, "project" in pyproject),
+        certain_requires=None if lists_more else _certain_requires(script),
     )
 
 
-def _certain_requires(files: dict[str, str], has_project_table: bool) -> tuple[str, ...] | None:
-    """The requirements, if one setup() call spells them out with no extras or other source."""
-    calls = _setup_calls(_parse(files.get("setup.py", "")))
-    has_other_source = has_project_table or re.search(r"require|extras", files.get("setup.cfg", ""))
-    if len(calls) != 1 or has_other_source:
-        return None
-    keywords = {keyword.arg: keyword.value for keyword in calls[0].keywords}
+def _certain_requires(script: ast.Module) -> tuple[str, ...] | None:
+    """The requirements, if one setup() call spells them out with no extras."""
+    calls = _setup_calls(script)
+    keywords = {k.arg: k.value for k in calls[0].keywords} if len(calls) == 1 else {}
     if not keywords or keywords.keys() & {None, "extras_require", "setup_requires", "pbr"}:
         return None
     try:
@@ -130,13 +127,6 @@ def _certain_requires(files: dict[str, str], has_project_table: bool) -> tuple[s
         return None if isinstance(stated, str) else tuple(str(Requirement(t)) for t in stated)
     except (TypeError, ValueError):
         return None
-
-
-def _parse(script: str) -> ast.Module:
-    try:
-        return ast.parse(script)
-    except (SyntaxError, ValueError):
-        return ast.parse("")
 
 
 def _setup_calls(tree: ast.Module) -> list[ast.Call]:
@@ -151,9 +141,8 @@ def _valid_version(text: str) -> str:
         return "0"
 
 
-def _setup_literals(script: str) -> dict[str, object]:
+def _setup_literals(tree: ast.Module) -> dict[str, object]:
     """The arguments of setup() that are literals, or names of literals."""
-    tree = _parse(script)
     names = {
         node.targets[0].id: node.value
         for node in tree.body
@@ -161,11 +150,7 @@ def _setup_literals(script: str) -> dict[str, object]:
     }
     found = {}
     for keyword in (keyword for call in _setup_calls(tree) for keyword in call.keywords):
-        value = (
-            names.get(keyword.value.id, keyword.value)
-            if isinstance(keyword.value, ast.Name)
-            else keyword.value
-        )
+        value = names.get(ast.unparse(keyword.value), keyword.value)
         with suppress(ValueError, TypeError):
             found[keyword.arg or ""] = ast.literal_eval(value)
     return found

@@ -1,12 +1,12 @@
 """PyTorch's per-CUDA wheel indexes and PyG's pages: where they are, and what they list."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from envforge.model.addresses import addresses
 from envforge.model.package import Package, version_key
 from envforge.model.toolkits import Toolkit
 from envforge.sources.indexes import PipIndexes
+from envforge.system.threads import in_parallel
 
 CPU_VARIANT = "cpu"
 
@@ -19,9 +19,8 @@ def variant_of(wheel: Package) -> str:
 def torch_index_files(indexes: PipIndexes, name: str, variants: Iterable[str]) -> list[Package]:
     """In the order of `variants`. An index also mirrors PyPI's wheels, which are left out."""
     pages = {variant: f"{torch_page(indexes, variant)}/{name}/" for variant in variants}
-    with ThreadPoolExecutor(4) as pool:
-        listed = zip(pages, pool.map(indexes.page, pages.values()), strict=True)
-        return [file for variant, files in listed for file in files if variant_of(file) == variant]
+    listed = zip(pages, in_parallel(indexes.page, pages.values(), workers=4), strict=True)
+    return [file for variant, files in listed for file in files if variant_of(file) == variant]
 
 
 def torch_page(indexes: PipIndexes, variant: str) -> str:

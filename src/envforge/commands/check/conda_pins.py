@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from envforge.commands.check.builds import Builds, MatrixBuild, as_named, as_unpinned
-from envforge.commands.check.lookups import WORKERS, Lookups
+from envforge.commands.check.lookups import Lookups
 from envforge.compat.gaps import BuildUnpinned, LookupFailed, NotFound, Unpinned
 from envforge.errors import EnvforgeError, OutsideError
 from envforge.lock.listing import Pin
@@ -18,6 +17,7 @@ from envforge.model.platform import Platform
 from envforge.model.profile import may_hold_gpu_code, may_use_gpu, profile_of
 from envforge.model.roles import TOOLKIT_PARTS, package_facts, role_of
 from envforge.system.network import local_path
+from envforge.system.threads import in_parallel
 
 if TYPE_CHECKING:
     from envforge.engines.conda import CondaChannels
@@ -130,9 +130,8 @@ class CondaPins:
     def _read_unlisted(self, pins: Sequence[Pin]) -> dict[Pin, Package]:
         """A file that has left its channel's list can still tell its own dependencies."""
         unlisted = [pin for pin in pins if pin.files and not self._candidates.get(pin.name)]
-        with ThreadPoolExecutor(WORKERS) as pool:
-            read = zip(unlisted, pool.map(self._read_own_record, unlisted), strict=True)
-            return {pin: file for pin, file in read if file}
+        read = zip(unlisted, in_parallel(self._read_own_record, unlisted), strict=True)
+        return {pin: file for pin, file in read if file}
 
     def _read_own_record(self, pin: Pin) -> Package | None:
         from envforge.sources.archive import conda_members

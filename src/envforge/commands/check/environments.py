@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import product
 
 from envforge.commands.check.builds import Builds, MatrixBuild
 from envforge.commands.check.conda_pins import CondaPins
-from envforge.commands.check.lookups import WORKERS, Lookups
+from envforge.commands.check.lookups import Lookups
 from envforge.commands.check.pip_pins import PipPins
 from envforge.compat.environment import Environment, Gap, LockTraits, SourceBuild
 from envforge.compat.gaps import NoFile, Unlisted
@@ -20,6 +19,7 @@ from envforge.model.package import Package
 from envforge.model.release import Release
 from envforge.model.roles import Role, is_gpu_name, project_name, role_of
 from envforge.model.target import Target
+from envforge.system.threads import in_parallel
 
 
 @dataclass
@@ -114,8 +114,7 @@ def _unlisted_needs(builds: Builds, pip: PipPins) -> Iterator[Gap]:
                 yield _unlisted(name, package)
                 return
         wheels = [p for p in packages if p.is_wheel and not isinstance(p, MatrixBuild)]
-        with ThreadPoolExecutor(WORKERS) as pool:
-            packages = [*packages, *filter(None, pool.map(pip.requirements, wheels))]
+        packages += filter(None, in_parallel(pip.requirements, wheels))
     for package in packages:
         # A framework's wheel pins its own CUDA libraries, and is built to go with them.
         if package.is_wheel and role_of(package.name) is Role.FRAMEWORK:

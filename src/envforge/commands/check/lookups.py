@@ -7,8 +7,6 @@ from envforge.model.sources import Sources
 from envforge.sources.contents import Contents
 from envforge.sources.indexes import PipIndexes
 
-WORKERS = 8
-
 
 class Lookups:
     def __init__(self, sources: Sources, matrix: Matrix, progress: Progress) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.commands.check.builds import Builds, MatrixBuild, as_named, as_unpinned
-from envforge.commands.check.lookups import WORKERS, Lookups
+from envforge.commands.check.lookups import Lookups
 from envforge.compat.environment import Gap
 from envforge.compat.gaps import LookupFailed, NoFile, NotFound, Unpinned
 from envforge.engines.pip_urls import index_urls
@@ -22,6 +21,7 @@ from envforge.model.release import Release
 from envforge.model.roles import TOOLKIT_PARTS, is_gpu_name, listed, role_of
 from envforge.model.target import Target
 from envforge.sources import torch_index
+from envforge.system.threads import in_parallel
 
 
 class PipPins:
@@ -55,8 +55,7 @@ class PipPins:
 
     def look_up(self, pins: Sequence[Pin]) -> None:
         self._lookups.progress(f"Looking up {len(pins)} pip package{'s' * (len(pins) > 1)}")
-        with ThreadPoolExecutor(WORKERS) as pool:
-            list(pool.map(self._look_up, pins))
+        in_parallel(self._look_up, pins)
 
     def requirements(self, wheel: Package) -> Package | None:
         """The wheel with its own dependencies; None if it cannot be read."""
