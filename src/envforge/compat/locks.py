@@ -10,15 +10,7 @@ from envforge.compat.environment import Case, Environment, Gap, LockTraits, Sour
 from envforge.compat.gpu_code import Unfit
 from envforge.compat.imports import BadPair, UnmetNeed
 from envforge.compat.links import Misfit, MissingFramework, NeedsGlibc
-from envforge.compat.violations import (
-    Basis,
-    Caution,
-    Note,
-    Result,
-    Severity,
-    Verdict,
-    Violation,
-)
+from envforge.compat.violations import Basis, Caution, Note, Result, Severity, Verdict, Violation
 from envforge.model.archs import best_arch
 from envforge.model.framework import framework_of, frameworks
 from envforge.model.package import Package, normalize, version_key
@@ -202,6 +194,7 @@ def _may_get_newer_nvrtc(package: Package, case: Case) -> bool:
 
 
 def _is_moot(violation: Violation, case: Case, lock: LockTraits) -> bool:
+    """Whether it rests on a build that the lock leaves open, or only repeats a verdict."""
     need, other = violation.need, violation.other
     if isinstance(violation, Misfit) and need is None:
         # A conda framework whose build is not known is not thereby a CPU build.
@@ -215,6 +208,7 @@ def _is_moot(violation: Violation, case: Case, lock: LockTraits) -> bool:
 
 
 def _is_unconfirmed(violation: Violation, lock: LockTraits) -> bool:
+    """Whether an unmet need may yet be met, by a package or a record that the lock lacks."""
     package, need = violation.package, violation.need
     is_need = isinstance(violation, UnmetNeed | MissingFramework)
     if not (is_need and need and violation.severity is Severity.ERROR):

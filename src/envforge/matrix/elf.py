@@ -1,8 +1,8 @@
 """The one reader of ELF files: a library's needs, its symbol versions and its symbols."""
 
 import struct
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,6 @@ _DYNAMIC, _DYNSYM, _VERDEF, _VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
 _GLOBAL = 1
 _WEAK_VERSION = 2
 _DAMAGE = (ELFError, ConstructError, OSError, ValueError, OverflowError, struct.error)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        yield ELFFile(file)
 
 
 def _section_types(elf: Any) -> list[int]:
@@ -48,7 +42,7 @@ def _has_kernels(elf: Any) -> bool:
 
 def read_binary(path: Path) -> Binary | None:
     """None for a script, a damaged file, or one that may not be read."""
-    with suppress(*_DAMAGE), _opened(path) as elf:
+    with suppress(*_DAMAGE), path.open("rb") as file, ELFFile(file) as elf:
         tags = [tag for section in _sections(elf, _DYNAMIC) for tag in section.iter_tags()]
 
         def values(kind: str) -> list[str]:
@@ -74,7 +68,7 @@ def read_binary(path: Path) -> Binary | None:
 
 
 def defined_versions(path: Path) -> frozenset[str] | None:
-    with suppress(*_DAMAGE), _opened(path) as elf:
+    with suppress(*_DAMAGE), path.open("rb") as file, ELFFile(file) as elf:
         tables = _sections(elf, _VERDEF)
         return frozenset(next(names).name for t in tables for _, names in t.iter_versions())
     return None
@@ -83,7 +77,7 @@ def defined_versions(path: Path) -> frozenset[str] | None:
 def read_symbols(path: Path, prefixes: Iterable[str]) -> Symbols:
     """The table is unpacked here: pyelftools takes over a second for libtorch_cpu's alone."""
     imported, exported, starting = set(), set(), tuple(map(str.encode, prefixes))
-    with suppress(*_DAMAGE), _opened(path) as elf:
+    with suppress(*_DAMAGE), path.open("rb") as file, ELFFile(file) as elf:
         for table in _sections(elf, _DYNSYM):
             names = table.stringtable.data()
             for start, info, section in _SYMBOL.iter_unpack(table.data()):

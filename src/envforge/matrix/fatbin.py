@@ -32,6 +32,8 @@ class Container:
 
 
 class _Window:
+    """The part of a stream that is in memory, and a position in it."""
+
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self._data = b""

@@ -16,11 +16,10 @@ from envforge.matrix.measurement import Measurement
 from envforge.matrix.scan import is_binary
 from envforge.model.framework import framework_of
 from envforge.model.package import Package, normalize
-from envforge.sources.archive import Member, file_member
+from envforge.sources.archive import file_member
 from envforge.sources.metadata import parse_metadata, wheel_tag
 
-UNKNOWN_VERSION = "unversioned"
-
+_UNKNOWN_VERSION = "unversioned"
 _SHARED_LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 _MAYBE_MEASURED = re.compile(
     r"(?:\.so(?:\.[\d.]+)?|\.(?:fatbin|bin|exe|x)|(?:^|/)[^./]+"
@@ -81,14 +80,9 @@ def read_prefix(path: Path) -> Prefix:
     pythons = (r.installed.package.version for r in records if r.installed.package.name == "python")
     sites = _site_packages(path, next(pythons, config.get("version") or config.get("version_info")))
 
-    from_pip = [
-        dist
-        for site in sites
-        for dist in read_distributions(
-            (folder for folder in dist_folders(site) if not _is_condas(folder, path, records)),
-            unreadable,
-        )
-    ]
+    folders = [folder for site in sites for folder in dist_folders(site)]
+    not_condas = (folder for folder in folders if not _is_condas(folder, path, records))
+    from_pip = list(read_distributions(not_condas, unreadable))
     by_project = {normalize(dist.package.name): dist.package for dist in from_pip}
     installed = [_with_replacement(record, by_project) for record in records] + from_pip
     installed += [stray for site in sites for stray in _unrecorded(site, installed)]
@@ -103,19 +97,13 @@ def measure_installed(installed: Installed, *, full: bool = False) -> Measuremen
         for name in installed.files
         if _MAYBE_MEASURED.search(name) and _is_regular(path := installed.root / name)
     ]
-
-    def order(member: Member) -> tuple[bool, bool, bool, int]:
-        # A sample ends the scan, so the text files and the library that shows the ABI go first.
-        is_key = reading.binaries.is_key(member.name)
-        return is_binary(member), member.name != "libc10.so", not is_key, -member.size
-
-    members.sort(key=order)
-    if full or not reading.is_torch:
-        return reading.scan(members, whole=full)
-    if not any(reading.binaries.is_key(member.name) for member in members):
+    members = reading.binaries.in_order(members)
+    # A sample ends the scan, so the text files and the library that shows the ABI go first.
+    members.sort(key=lambda member: (is_binary(member), member.name != "libc10.so"))
+    if reading.is_torch and not full and not any(reading.binaries.is_key(m.name) for m in members):
         # A torch without its CUDA library has no kernels, and its other libraries are huge.
         members = [m for m in members if m.name != "libtorch_cpu.so" or m.size < 1 << 20]
-    return reading.scan(members, whole=False)
+    return reading.scan(members, whole=full)
 
 
 def dist_folders(site: Path) -> list[Path]:
@@ -199,6 +187,7 @@ def _conda_record(prefix: Path, path: Path) -> _CondaRecord:
 
 
 def _is_condas(folder: Path, prefix: Path, records: list[_CondaRecord]) -> bool:
+    """Whether a .dist-info folder came with a conda package, and not from pip."""
     installer = _text(folder / "INSTALLER").strip()
     name = os.path.relpath(folder, prefix)
     owner = next((record for record in records if name in record.dist_folders), None)
@@ -213,9 +202,8 @@ def _is_condas(folder: Path, prefix: Path, records: list[_CondaRecord]) -> bool:
 
 
 def _with_replacement(record: _CondaRecord, from_pip: dict[str, Package]) -> Installed:
-    names = (
-        normalize(folder.rpartition("/")[2].partition("-")[0]) for folder in record.dist_folders
-    )
+    """Marked as replaced if pip has installed one of its Python projects since."""
+    names = (normalize(Path(folder).name.partition("-")[0]) for folder in record.dist_folders)
     newcomer = next((from_pip[name] for name in sorted(names) if name in from_pip), None)
     return replace(record.installed, replaced_by=newcomer)
 
@@ -269,5 +257,5 @@ def _unrecorded(site: Path, installed: list[Installed]) -> Iterator[Installed]:
             continue
         files = tuple(_files_under(site, entry.name)) if entry.is_dir() else (entry.name,)
         if any(map(_SHARED_LIBRARY.search, files)):
-            package = _pip_package(site, normalize(name), UNKNOWN_VERSION, None, files)
+            package = _pip_package(site, normalize(name), _UNKNOWN_VERSION, None, files)
             yield Installed(package, site, files, is_recorded=False)

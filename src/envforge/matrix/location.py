@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote, urldefrag
@@ -20,9 +21,15 @@ from envforge.matrix.scan import BINARY_STARTS, is_binary
 from envforge.matrix.siblings import build_of
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
-from envforge.sources.archive import Member, conda_members, file_member, wheel_members
+from envforge.sources.archive import (
+    Member,
+    conda_members,
+    file_member,
+    open_package,
+    wheel_members,
+    with_checked_hash,
+)
 from envforge.sources.metadata import dist_info_text, index_json, wheel_metadata, wheel_tag
-from envforge.sources.package_file import open_package, with_checked_hash
 from envforge.system.credentials import redact
 from envforge.system.http import ByteCounter
 from envforge.system.network import local_path
@@ -48,7 +55,9 @@ def measure_location(
     """The kind of a file is told by its content. A package's measurement enters the matrix."""
     path = local_path(location)
     if path and path.is_dir():
-        return _measure_folder(path, full=full)
+        path = path.resolve()
+        folder = Package(manager="pip", name=path.name, version="", url=path.as_uri())
+        return _measure_loose(folder, list(_files_under(path)), full=full)
     if path and not path.is_file():
         fault = "is not a regular file" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}.", _KINDS)
@@ -61,7 +70,10 @@ def measure_location(
     with open_package(unnamed, matrix.settings.http, count, whole=full) as file:
         start = file.read(len(MAGIC))
         if start.startswith(BINARY_STARTS):
-            return _measure_library(unnamed, file, full=full)
+            library = Member(unnamed.filename, file.seek(0, io.SEEK_END), lambda: nullcontext(file))
+            file.seek(0)
+            named = replace(unnamed, name=unnamed.filename, sha256=None)
+            return _measure_loose(named, [library], full=full)
         if not start.startswith((b"PK", b"BZh")):
             raise InputError(f"{unnamed.filename} is not a package or a library.", _KINDS)
         package = _identify(unnamed, file, is_zip=start.startswith(b"PK"))
@@ -108,28 +120,17 @@ def _identify_wheel(unnamed: Package, members: list[Member]) -> Package:
     return replace(unnamed, name=name, version=version, url=url)
 
 
-def _measure_library(unnamed: Package, file: IO[bytes], *, full: bool) -> Measurement:
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    reading = Reading(replace(unnamed, name=unnamed.filename, sha256=None))
-    member = Member(unnamed.filename, size, lambda: nullcontext(file))
-    reading.binaries.read_binary(member, may_sample=not full)
-    return _as_loose(reading.result("sample" if reading.binaries.sampled else "full-scan"))
-
-
-def _measure_folder(folder: Path, *, full: bool) -> Measurement:
-    folder = folder.resolve()
-    reading = Reading(Package(manager="pip", name=folder.name, version="", url=folder.as_uri()))
-    members = list(_files_under(folder))
-    for member in members:
-        if not is_binary(member):
-            reading.read_facts(member)
+def _measure_loose(package: Package, members: list[Member], *, full: bool) -> Measurement:
+    """A library, or a folder of them, that is in no package."""
+    reading = Reading(package)
+    for member in filterfalse(is_binary, members):
+        reading.read_facts(member)
     # Every file is tried, whatever its name: one that is not a library is left after 4 kB.
-    for member in sorted(members, key=lambda m: (not reading.binaries.is_key(m.name), -m.size)):
-        reading.binaries.read_binary(member, may_sample=not full)
-        if reading.binaries.sampled:
-            return _as_loose(reading.result("sample"))
-    return _as_loose(reading.result("full-scan"))
+    for member in reading.binaries.in_order(members):
+        if not reading.binaries.sampled:
+            reading.binaries.read_binary(member, may_sample=not full)
+    measured = reading.result("sample" if reading.binaries.sampled else "full-scan")
+    return replace(measured, name=measured.filename, source="", platform="")
 
 
 def _files_under(folder: Path) -> Iterator[Member]:
@@ -140,7 +141,3 @@ def _files_under(folder: Path) -> Iterator[Member]:
         for path in (Path(parent, name) for name in sorted(names)):
             if path.is_file() and not path.is_symlink():
                 yield file_member(path, f"{folder.name}/{path.relative_to(folder)}")
-
-
-def _as_loose(measured: Measurement) -> Measurement:
-    return replace(measured, name=measured.filename, source="", platform="")

@@ -15,9 +15,14 @@ from envforge.model.package import Package, normalize
 from envforge.model.platform import PYTHONS, Platform
 from envforge.model.profile import may_hold_gpu_code, profile_of
 from envforge.model.release import Release
-from envforge.sources.archive import Member, conda_members, wheel_members
+from envforge.sources.archive import (
+    Member,
+    conda_members,
+    open_package,
+    wheel_members,
+    with_checked_hash,
+)
 from envforge.sources.metadata import index_json, wheel_metadata
-from envforge.sources.package_file import open_package, with_checked_hash
 from envforge.system.http import ByteCounter, Http
 
 # Below this, one download that the hash can vouch for costs less than many range requests.
@@ -148,9 +153,7 @@ def _measure_wheel(reading: Reading, members: list[Member], *, whole: bool) -> M
     reading.package = wheel.on(*homes[0]) if len(homes) == 1 else wheel
     for member in members:
         reading.read_facts(member)
-    binaries = sorted(
-        filter(is_binary, members), key=lambda m: (not reading.binaries.is_key(m.name), -m.size)
-    )
+    binaries = reading.binaries.in_order(filter(is_binary, members))
     if not whole and reading.is_torch and (found := _torch_shortcut(reading, binaries)):
         return found
     if not whole and not _is_worth_scanning(reading.package, binaries):
@@ -178,22 +181,17 @@ def _torch_shortcut(reading: Reading, binaries: list[Member]) -> Measurement | N
 
 def _is_worth_scanning(package: Package, binaries: list[Member]) -> bool:
     """Judge a large wheel by its metadata, its file names and its libraries' imports."""
-    if may_hold_gpu_code(package) or any(
-        _GPU_FILE.search(member.name.lower()) for member in binaries
-    ):
+    if may_hold_gpu_code(package) or any(_GPU_FILE.search(m.name.lower()) for m in binaries):
         return True
-    for member in binaries[:_PEEKED_LIBRARIES]:
-        with member.open() as file:
-            if _imports_gpu_code(file):
-                return True
-    return False
+    return any(map(_imports_gpu_code, binaries[:_PEEKED_LIBRARIES]))
 
 
-def _imports_gpu_code(file: IO[bytes]) -> bool:
+def _imports_gpu_code(library: Member) -> bool:
     """Reads on to the end of the import names, or to 32 blocks where they were moved away."""
     data = b""
-    while len(data) < 32 * _PEEK_BYTES and (chunk := file.read(_PEEK_BYTES)):
-        data += chunk
-        if b"\0GLIBC_2." in data:
-            break
+    with library.open() as file:
+        while len(data) < 32 * _PEEK_BYTES and (chunk := file.read(_PEEK_BYTES)):
+            data += chunk
+            if b"\0GLIBC_2." in data:
+                break
     return names_gpu_library(data) or all(name in data for name in _STATIC_CUDART)

@@ -63,10 +63,10 @@ class Measurement:
     def to_json(self) -> dict[str, Any]:
         """Format 1 has three keys for the link to torch; other frameworks use the fields' names."""
         row = asdict(self)
-        is_torch = self.framework in (TORCH, None)
-        link = {key: row.pop(key) for key in _TORCH_KEYS if is_torch}
-        as_torch = {old: link.get(new) for new, old in _TORCH_KEYS.items()}
-        return row | as_torch | {key: bool(as_torch[key]) for key in as_torch if key != "torch"}
+        if self.framework not in (TORCH, None):
+            return row | {"links_torch": False, "stable_torch_abi": False, "torch": None}
+        link = {old: row.pop(new) for new, old in _TORCH_KEYS.items()}
+        return row | link | {"links_torch": self.framework == TORCH}
 
     def to_row(self) -> dict[str, Any]:
         """Leaves out empty fields, except the ABI, where False is a finding."""

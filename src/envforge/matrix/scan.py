@@ -99,10 +99,15 @@ class Scan:
         self._key = next((e for e in entries if package_name in e.packages), KeyLibraries())
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.markers: dict[str, bytes] = {}
-        self.sampled: str | None = None
+        self.sampled: str | None = None  # the library whose sample ended the scan
 
     def is_key(self, name: str) -> bool:
+        """Whether this is the library whose targets are the whole package's."""
         return name in self._key.library
+
+    def in_order(self, members: Iterable[Member]) -> list[Member]:
+        """Those that are likeliest to settle a sample come first."""
+        return sorted(members, key=lambda member: (not self.is_key(member.name), -member.size))
 
     def read_binary(self, member: Member, *, may_sample: bool) -> None:
         may_sample = may_sample and self._speaks_for_package(member)
@@ -145,6 +150,7 @@ class Scan:
         return member.size >= _LARGE_LIBRARY and not _NAMED_FOR_TOOLKIT.fullmatch(member.name)
 
     def _marking_reader(self, file: IO[bytes], size: int) -> Callable[[int], bytes]:
+        """A `read` that notes the markers passing by. A file that is no binary reads as empty."""
         position = 0
         carried = b""
 

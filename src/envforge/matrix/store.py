@@ -20,6 +20,7 @@ BUNDLED_DIR = DATA_DIR / "matrix"
 
 
 def _entry_name(package: Package) -> str:
+    """What tells one file from another: its sha256, or else its address and all else known."""
     if package.sha256:
         return normalize(package.sha256)
     identity = f"{redact(package.url)} {package.md5}"
@@ -62,10 +63,6 @@ class Matrix:
 
     def builds(self, name: str) -> list[Measurement]:
         return list({**self._cached_builds(name), **self._bundled_builds(name)}.values())
-
-    def count(self, name: str) -> int:
-        """How many builds of a package were measured here; it grows as the matrix learns."""
-        return len(self._cached_builds(name))
 
     def bundled(self, name: str) -> list[Measurement]:
         return list(self._bundled_builds(name).values())

@@ -1,13 +1,14 @@
-"""The files in a wheel, a conda package or a folder, read without unpacking anything."""
+"""Opening a wheel or a conda package, on disk or on a server, and reading it in place."""
 
 import bz2
+import hashlib
 import io
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, cast
@@ -15,6 +16,9 @@ from typing import IO, cast
 import zstandard
 
 from envforge.errors import InputError
+from envforge.model.package import Package
+from envforge.system import network
+from envforge.system.http import ByteCounter, Http
 
 # The largest real packages unpack to under 4 GiB, at under 10 times their size.
 _ALWAYS_ALLOWED_BYTES = 4 << 30
@@ -68,6 +72,48 @@ def reporting_damage(filename: str) -> Iterator[None]:
             f"{filename} is truncated or corrupt: {error or 'it ends early'}.",
             "Download or build it again.",
         ) from error
+
+
+@contextmanager
+def open_package(
+    package: Package, http: Http, count: ByteCounter = lambda _: None, *, whole: bool = False
+) -> Iterator[IO[bytes]]:
+    """Unless `whole`, a remote file is fetched by range requests as it is read."""
+    path = network.local_path(package.url)
+    if path is None:
+        file = (http.download if whole else http.open)(package.url, count)
+    elif path.is_file():
+        file = path.open("rb")
+    else:
+        raise network.Unavailable(f"{path} does not exist.", "Check the path.")
+    with file:
+        try:
+            with reporting_damage(package.filename):
+                yield file
+        except CorruptBinary:
+            if path is None and package.sha256:
+                _require_true_copy(package, file)
+            raise
+
+
+def _require_true_copy(package: Package, file: IO[bytes]) -> None:
+    """Damage on the way is the server's fault, and must not pass for a fact about the package."""
+    try:
+        with_checked_hash(package, file)
+    except CorruptBinary as error:
+        raise network.Unreachable(f"Cannot use the download: {error}", *error.hints) from error
+
+
+def with_checked_hash(package: Package, file: IO[bytes]) -> Package:
+    """The package with its file's sha256, which must be the listed one if there is one."""
+    file.seek(0)
+    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    if package.sha256 not in (None, digest):
+        raise CorruptBinary(
+            f"{package.filename} has sha256 {digest}, not the {package.sha256} that is listed.",
+            "Try again; if it stays so, tell whoever runs the channel or index.",
+        )
+    return replace(package, sha256=digest)
 
 
 def wheel_members(file: IO[bytes]) -> list[Member]:

@@ -84,9 +84,8 @@ class Contents:
 
     def _read(self, kind: str, package: Package) -> Any:
         """None for a file that is missing or damaged."""
-        from envforge.sources.archive import CorruptBinary
+        from envforge.sources.archive import CorruptBinary, open_package
         from envforge.sources.metadata import READERS
-        from envforge.sources.package_file import open_package
 
         with suppress(Unavailable, CorruptBinary), open_package(package, self._settings.http) as f:
             return READERS[kind](f, package.filename)

@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from envforge.model.package import Package, normalize, requirement_name
+from envforge.sources.archive import open_package
 from envforge.sources.metadata import parse_metadata
-from envforge.sources.package_file import open_package
 from envforge.system import network
 from envforge.system.git import Git
 from envforge.system.settings import Settings

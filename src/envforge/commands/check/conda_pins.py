@@ -60,16 +60,15 @@ class CondaPins:
 
     def _sources_of(self, pin: Pin) -> tuple[str, ...]:
         sources = self._lookups.sources
-        is_own = pin.channel and not sources.override_channels
-        return (pin.channel,) if is_own and pin.channel else sources.channels
+        return (pin.channel,) if pin.channel and not sources.override_channels else sources.channels
 
     def _record_key(self, pin: Pin) -> str:
         filename = pin.files[0].filename if pin.files else ""
         return f"{self._platform} {pin.name} {pin.version} {pin.build} {filename}"
 
     def _recorded(self, pin: Pin) -> Package | None:
-        files = self._lookups.records.get(self._sources_of(pin), self._record_key(pin))
-        return next((file for file in files or () if _is_file(file, pin)), None)
+        files = self._lookups.recorded(self._sources_of(pin), self._record_key(pin))
+        return next((file for file in files if _is_file(file, pin)), None)
 
     def _from_matrix(self, pin: Pin) -> Package | None:
         """The build, if it can be judged without its record."""
@@ -86,6 +85,7 @@ class CondaPins:
         return file if is_known else None
 
     def _in_matrix_channel(self, pin: Pin) -> Package | None:
+        """The pin's build, if the matrix has it or another of that version from its channels."""
         rows = [
             row
             for channel in self._sources_of(pin)
@@ -125,7 +125,7 @@ class CondaPins:
                 found = [file for file in channels.matching(pin.text) if _is_file(file, pin)]
                 self._candidates[pin.name] = found
                 if pin.build:
-                    self._lookups.records.put(names, self._record_key(pin), found[:1])
+                    self._lookups.record(names, self._record_key(pin), found[:1])
 
     def _read_unlisted(self, pins: Sequence[Pin]) -> dict[Pin, Package]:
         """A file that has left its channel's list can still tell its own dependencies."""
@@ -134,9 +134,8 @@ class CondaPins:
         return {pin: file for pin, file in read if file}
 
     def _read_own_record(self, pin: Pin) -> Package | None:
-        from envforge.sources.archive import conda_members
+        from envforge.sources.archive import conda_members, open_package
         from envforge.sources.metadata import index_json
-        from envforge.sources.package_file import open_package
 
         (file,) = pin.files or ()
         is_down = pin in self._failures or self._lookups.sources.offline
@@ -150,7 +149,7 @@ class CondaPins:
         if index is None:
             return None
         file = replace(file, depends=index.depends or ())
-        self._lookups.records.put(self._sources_of(pin), self._record_key(pin), [file])
+        self._lookups.record(self._sources_of(pin), self._record_key(pin), [file])
         return file
 
     def _add_listed(self, builds: Builds, pin: Pin) -> None:
@@ -205,7 +204,7 @@ class CondaPins:
         ]
 
     def _meets(self, demands: list[set[tuple[str, ...]]], file: Package) -> bool:
-        """So `pytorch-gpu` settles which `pytorch` is meant, and that which `libtorch`."""
+        """Whether some build of each asker takes it: so `pytorch-gpu` narrows `pytorch`."""
         return all(
             any(all(file in self._matching(file.name, spec) for spec in specs) for specs in choices)
             for choices in demands
@@ -217,7 +216,7 @@ class CondaPins:
         return self._matches[spec]
 
     def _has_needs_listed(self, file: Package) -> bool:
-        """An export lists every dependency; a short spec passes this test with no build."""
+        """Whether the pins name all that a build needs, as an export does and a spec does not."""
         names = map(requirement_name, file.depends)
         is_export = len(self._pins) > len(file.depends) and all(
             pin.version for pin in self._pins.values()

@@ -79,17 +79,15 @@ def find_environments(listings: Sequence[Listing], lookups: Lookups, target: Tar
 
 
 def _best_python(group: Sequence[Listing], pip: PipPins) -> tuple[Listing, Builds]:
+    """The listing that lacks the fewest files, after the look-ups that it asks for."""
     while True:
-        best: tuple[tuple[int, int], Listing, Builds] | None = None
+        tried: dict[tuple[int, int], tuple[Listing, Builds]] = {}
         for listing in group:
             builds = pip.builds((p for p in listing.pins if p.manager == "pip"), listing.python)
-            shortfall = (len(builds.gaps), builds.second_choices)
-            if best is None or shortfall < best[0]:
-                best = (shortfall, listing, builds)
-            if shortfall == (0, 0):
+            tried.setdefault((len(builds.gaps), builds.second_choices), (listing, builds))
+            if (0, 0) in tried:
                 break
-        assert best is not None
-        _, listing, builds = best
+        listing, builds = tried[min(tried)]
         if not builds.wanted:
             return listing, builds
         pip.look_up(builds.wanted)

@@ -110,21 +110,19 @@ class PipPins:
 
     def _best(self, files: Iterable[Package], python: Release | None) -> Package | None:
         """A wheel that needs too new a glibc still beats a source archive, and is reported."""
-        ranked = []
+        platform, ranks = self._target.platform, {}
         for file in files:
-            platform = self._target.platform
             glibc = platform.wheel_glibc(file.filename)
             if not file.is_wheel:
-                ranked.append(((_merit(file), False, False, 0), file))
-            elif glibc and (python is None or platform.takes_wheel(file.filename, python)):
+                ranks[file] = (_merit(file), False, False, 0)
+            elif glibc and (python is None or platform.takes_wheel(file.filename, python, glibc)):
                 fits = glibc <= self._target.glibc
                 nearness = glibc.minor if fits else -glibc.minor
-                rank = (_merit(file), fits, "-cp3" in file.filename, nearness)
-                ranked.append((rank, file))
-        return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+                ranks[file] = (_merit(file), fits, "-cp3" in file.filename, nearness)
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     def _is_settled(self, pin: Pin, python: Release | None) -> bool:
-        """Wheels for a new Python appear later, so a missing one is worth a look-up.
+        """Whether the files at hand will do. A missing wheel may have appeared since: look it up.
 
         Not where every Python is tried: some lack wheels for good, and each check would ask again.
         """
@@ -136,8 +134,7 @@ class PipPins:
 
     def _known(self, pin: Pin) -> list[Package]:
         if pin not in self._at_hand:
-            recorded = self._lookups.records.get(self._addresses, pin.text)
-            files = recorded or self._from_matrix(pin)
+            files = self._lookups.recorded(self._addresses, pin.text) or self._from_matrix(pin)
             self._at_hand[pin] = _with_listed_hash(files, pin)
         return self._at_hand[pin]
 
@@ -168,15 +165,13 @@ class PipPins:
         try:
             files = [*self._own_index_files(pin), *self._lookups.indexes.builds(pin.name)]
         except OutsideError as error:
-            outage = LookupFailed("index", _host_fault(error))
-            self._failures[pin] = (
-                LookupFailed("offline") if self._lookups.sources.offline else outage
-            )
+            outage, offline = LookupFailed("index", _host_fault(error)), LookupFailed("offline")
+            self._failures[pin] = offline if self._lookups.sources.offline else outage
             return
         files = list(wanted.filter(files, key=lambda file: file.version))
         if pin.version:
             files = [f for f in files if not re.search(r"-(macosx|win|musl)", f.filename)] or files
-            self._lookups.records.put(self._addresses, pin.text, files)
+            self._lookups.record(self._addresses, pin.text, files)
             self._listed[pin] = _with_listed_hash(files, pin)
         elif (newest := self._best(files, None)) and newest.is_wheel:
             if read := self.requirements(newest):

@@ -23,7 +23,7 @@ from envforge.model.target import Gpu, Target
 from envforge.report.violations import describe
 
 _UPDATE_DRIVER = "Update the driver, or lock builds for this one"
-# These have findings of their own, but for the last: once installed, pip's refusal is no fault.
+# These have findings of their own. OutdatedMetadata has none: it only makes pip refuse to install.
 _REPORTED_APART = (
     links.Misfit,
     links.TwoFrameworks,
@@ -41,9 +41,7 @@ class Builds:
     ) -> None:
         self._subject, self._evidence, self._target = subject, evidence, target
         packages = [one.package for one in subject.in_use]
-        environment = Environment(
-            packages, overwritten=[one.package for one in subject.overwritten]
-        )
+        environment = Environment(packages, overwritten=[o.package for o in subject.overwritten])
         self._with_driver = evaluate(environment, target, evidence, policy)
         # Judged again without the driver, to tell its faults from those of the builds.
         unlimited = replace(target, cuda=ANY_DRIVER, driver=None) if target.gpus else target
@@ -131,13 +129,12 @@ class Builds:
             yield self._finding(code, _summary(results, f" on {gpu}" if gpu else ""), advice)
 
     def _driver_faults(self) -> Iterator[Finding]:
+        """The failures that a new enough driver would not have."""
         hopeless = {
             (r.package, r.gpu) for r in self._any_driver.refused if r.verdict is Verdict.FAILS
         }
         failing = (r for r in self._with_driver.refused if r.verdict is Verdict.FAILS)
-        if results := [
-            result for result in failing if (result.package, result.gpu) not in hopeless
-        ]:
+        if results := [r for r in failing if (r.package, r.gpu) not in hopeless]:
             yield self._finding("driver-too-old", _summary(results, ""), _UPDATE_DRIVER)
         explained = {result.package for result in results}
         for error in self._with_driver.errors:

@@ -61,15 +61,8 @@ class Subject:
 
     def locate(self, soname: str, user: Binary) -> Path | None:
         """The file that the loader would take for one of `user`'s needs."""
-        lib = self.prefix.path / "lib"
-        inherited = self._python_rpath if not user.runpath else ()
-        folders = (
-            *user.rpath,
-            *inherited,
-            *self.search_path("LD_LIBRARY_PATH"),
-            *user.runpath,
-            lib,
-        )
+        folders = [*user.rpath, *(() if user.runpath else self._python_rpath)]
+        folders += [*self.search_path("LD_LIBRARY_PATH"), *user.runpath, self.prefix.path / "lib"]
         candidates = (folder / soname for folder in (*folders, *_system_folders(user.platform)))
         return next(filter(os.path.isfile, candidates), None)
 
@@ -103,9 +96,9 @@ def _target_flags(target: Target) -> list[str]:
         flags += ["--driver", target.driver] if target.driver else ["--cuda", str(target.cuda)]
     if not target.is_assumed("glibc"):
         flags += ["--glibc", str(target.glibc)]
-    return (
-        flags if target.platform is Platform.LINUX_64 else [*flags, "--platform", target.platform]
-    )
+    if target.platform is not Platform.LINUX_64:
+        flags += ["--platform", target.platform]
+    return flags
 
 
 def _system_folders(platform: Platform | None) -> list[Path]:
