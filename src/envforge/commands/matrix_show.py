@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import groupby
@@ -108,7 +108,7 @@ def builds_named(matrix: Matrix, name: str) -> list[Measurement]:
     )
 
 
-def runs_of(builds: Iterable[Measurement]) -> Iterator[Run]:
+def runs_of(builds: Iterable[Measurement]) -> list[Run]:
     """In order of source, platform, name and version."""
     lanes, holders = defaultdict(list), package_facts().kernels_in
     for build in (variant for one in builds for variant in one.variants()):
@@ -119,7 +119,7 @@ def runs_of(builds: Iterable[Measurement]) -> Iterator[Run]:
     for lane in lanes.values():
         lane.sort(key=lambda build: (version_key(build.version), _code(build), build.filename))
         runs += [Run(tuple(alike)) for _, alike in groupby(lane, _code)]
-    return iter(sorted(runs, key=_order))
+    return sorted(runs, key=_order)
 
 
 def _code(build: Measurement) -> tuple[object, ...]:

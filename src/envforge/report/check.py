@@ -165,13 +165,12 @@ def _sections(outcome: CheckOutcome) -> Iterator[tuple[Findings, str]]:
 def _heading(outcome: CheckOutcome, findings: Findings) -> str:
     place = ", ".join(filter(None, (outcome.format, _label(findings.found))))
     judged = len({result.package for result in findings.results})
-    count = f"{findings.package_count} package{'s' * (findings.package_count != 1)}"
     with_code = f", {judged or 'none'} with a verdict" if findings.target.gpus else ""
-    return f"{outcome.path} ({place}): {count}{with_code}"
+    return f"{outcome.path} ({place}): {_packages(findings.package_count)}{with_code}"
 
 
-def _name(package: Package) -> str:
-    return f"{package.name} {package.version}".strip()
+def _packages(number: int) -> str:
+    return f"{number} package{'s' * (number != 1)}"
 
 
 def _by_package(findings: Findings) -> dict[Package, list[Result]]:
@@ -200,7 +199,8 @@ def _rows(
             continue
         cells = {result.gpu: cell(result) for result in results}
         evidence = "/".join(dict.fromkeys(result.basis for result in results))
-        rows.append([escape(_name(package)), evidence, *(cells.get(gpu, "-") for gpu in gpus)])
+        name = f"{package.name} {package.version}".strip()
+        rows.append([escape(name), evidence, *(cells.get(gpu, "-") for gpu in gpus)])
     return rows
 
 
@@ -211,11 +211,11 @@ def _reasons(findings: Findings) -> Iterator[str]:
         gpus = defaultdict(list)
         for result in results:
             if result.verdict is not Verdict.NATIVE:
-                is_refused_jit = result.refused and result.verdict is Verdict.JIT
-                hint = "; refused without --allow-jit" if is_refused_jit else ""
-                gpus[
-                    result.verdict, describe(result.reason) + hint, names_its_package(result.reason)
-                ].append(result.gpu.name)
+                reason = describe(result.reason)
+                if result.refused and result.verdict is Verdict.JIT:
+                    reason += "; refused without --allow-jit"
+                ruling = (result.verdict, reason, names_its_package(result.reason))
+                gpus[ruling].append(result.gpu.name)
         for ruling, names in gpus.items():
             packages[*ruling, tuple(names)].append(str(package))
     for (verdict, reason, is_named, on), names in packages.items():
@@ -227,8 +227,7 @@ def _reasons(findings: Findings) -> Iterator[str]:
 
 def _conclusion(outcome: CheckOutcome) -> str:
     def count(results: list[Result]) -> str:
-        number = len({result.package.name for result in results})
-        return f"{number} package{'s' * (number != 1)}"
+        return _packages(len({result.package.name for result in results}))
 
     refused = [result for result in outcome.results if result.refused]
     faults = [f"{count(refused)} refused"] if refused else []

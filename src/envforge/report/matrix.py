@@ -59,17 +59,13 @@ def runs_lines(runs: Sequence[Run], view: View) -> Iterator[str]:
 
 
 def _title(run: Run) -> str:
-    build = run.first
-    return (
-        f"{build.name} from {'PyPI' if build.source == 'pypi' else build.source}, {build.platform}"
-    )
+    source = "PyPI" if run.first.source == "pypi" else run.first.source
+    return f"{run.first.name} from {source}, {run.first.platform}"
 
 
 def measurement_lines(build: Measurement, view: View) -> Iterator[str]:
     abi = None if build.cxx11_abi is None else f"_GLIBCXX_USE_CXX11_ABI={int(build.cxx11_abi)}"
-    series = (
-        "the stable C interface" if build.stable_abi else build.built_against or "version unknown"
-    )
+    series = "the stable C interface" if build.stable_abi else build.built_against
     standard = f"C++{build.cxx_standard}" if build.cxx_standard else None
     facts = {
         "package": f"{build.name} {build.version}" if build.version else None,
@@ -80,7 +76,7 @@ def measurement_lines(build: Measurement, view: View) -> Iterator[str]:
         "PTX": " ".join(build.ptx) or ("written at run time" if build.writes_ptx else "none"),
         "partial": " ".join(build.partial_sass),
         "narrower": "; ".join(f"{n}: {' '.join(a)}" for n, a in build.narrower_libraries.items()),
-        build.framework or "": series if build.framework else None,
+        build.framework or "": build.framework and (series or "version unknown"),
         "C++": ", ".join(filter(None, (abi, standard))),
     }
     if build.by_toolkit:

@@ -48,7 +48,7 @@ class Builds:
     harmless: list[Package] = field(default_factory=list)
     specimens: list[Package] = field(default_factory=list)  # a build of each unpinned harmless one
     second_choices: int = 0  # pins for which another Python would get a better file
-    wanted: list[Pin] = field(default_factory=list)  # those that a look-up could settle
+    wanted: list[Pin] = field(default_factory=list)  # the pins that a look-up could settle
 
     def leave_open(self, package: Package, reason: Doubt, *candidates: Package) -> None:
         self.gaps.append(Gap(package, reason, candidates))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -95,13 +96,11 @@ class CondaPins:
             and not row.source.startswith("file:")
             and (channel == row.source or channel.endswith(f"/{row.source}"))
         ]
-        for row in rows:
-            if build_of(row.filename) == pin.build:
-                return MatrixBuild.of(row, pin)
+        if not rows:
+            return None
         filename = f"{pin.name}-{pin.version}-{pin.build}.conda"
-        return (
-            MatrixBuild.of(replace(rows[0], filename=filename, sha256=None), pin) if rows else None
-        )
+        exact = (row for row in rows if build_of(row.filename) == pin.build)
+        return MatrixBuild.of(next(exact, replace(rows[0], filename=filename, sha256=None)), pin)
 
     def _look_up(self, pins: Sequence[Pin]) -> None:
         from envforge.engines.conda import CondaChannels
@@ -141,16 +140,12 @@ class CondaPins:
         is_down = pin in self._failures or self._lookups.sources.offline
         if is_down and not local_path(file.url):
             return None
-        try:
-            with open_package(file, self._lookups.settings.http) as stream:
-                index = index_json(conda_members(stream, file.filename, "info"))
-        except EnvforgeError:
-            return None
-        if index is None:
-            return None
-        file = replace(file, depends=index.depends or ())
-        self._lookups.record(self._sources_of(pin), self._record_key(pin), [file])
-        return file
+        with suppress(EnvforgeError), open_package(file, self._lookups.settings.http) as stream:
+            if index := index_json(conda_members(stream, file.filename, "info")):
+                file = replace(file, depends=index.depends or ())
+                self._lookups.record(self._sources_of(pin), self._record_key(pin), [file])
+                return file
+        return None
 
     def _add_listed(self, builds: Builds, pin: Pin) -> None:
         candidates = self._candidates[pin.name]
@@ -187,11 +182,10 @@ class CondaPins:
 
     def _agrees_with_pins(self, file: Package) -> bool:
         for spec in file.depends:
-            other = self._pins.get(requirement_name(spec))
-            if other and self._candidates.get(other.name):
-                allowed = self._matching(other.name, spec)
-                if allowed.isdisjoint(self._candidates[other.name]):
-                    return False
+            name = requirement_name(spec)
+            candidates = self._candidates.get(name)
+            if candidates and self._matching(name, spec).isdisjoint(candidates):
+                return False
         return True
 
     def _demands_on(self, name: str) -> list[set[tuple[str, ...]]]:
@@ -218,9 +212,8 @@ class CondaPins:
     def _has_needs_listed(self, file: Package) -> bool:
         """Whether the pins name all that a build needs, as an export does and a spec does not."""
         names = map(requirement_name, file.depends)
-        is_export = len(self._pins) > len(file.depends) and all(
-            pin.version for pin in self._pins.values()
-        )
+        has_versions = all(pin.version for pin in self._pins.values())
+        is_export = has_versions and len(self._pins) > len(file.depends)
         return is_export and all(name in self._pins or name.startswith("__") for name in names)
 
     def _add_unlisted(self, builds: Builds, pin: Pin) -> None:

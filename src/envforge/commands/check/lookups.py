@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
-
 from envforge.errors import OutsideError
 from envforge.matrix.measurer import Progress
 from envforge.matrix.store import Matrix
@@ -30,9 +28,7 @@ class Lookups:
 
     def recorded(self, addresses: Sequence[str], pin: str) -> list[Package]:
         """What these sources said of an exact pin before, so that a check needs no network."""
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(read_entry(self._entry(addresses, pin)), list[Package])
-        return []
+        return read_entry(self._entry(addresses, pin), list[Package]) or []
 
     def record(self, addresses: Sequence[str], pin: str, files: Sequence[Package]) -> None:
         """Only what remote sources said is kept: a folder can change, and is quick to read."""

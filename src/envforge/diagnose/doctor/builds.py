@@ -155,9 +155,8 @@ class Builds:
                 manager = (error.other or error.package).manager
                 name = conda_name(need.project) if manager == "conda" else need.project
                 command = self._subject.install_command(manager, f"{name}{need.versions}")
-                finding = replace(
-                    finding, advice=f"Install a {need.project} that fits", command=command
-                )
+                advice = f"Install a {need.project} that fits"
+                finding = replace(finding, advice=advice, command=command)
             yield finding
 
     def _glibc(self) -> Diagnosis:
@@ -166,9 +165,8 @@ class Builds:
         if not unmet:
             return Diagnosis()
         worst, *rest = sorted(unmet, key=lambda e: (e.needed, e.package.name), reverse=True)
-        if self._target.is_assumed("glibc") and worst.needed <= (
-            detect_host().glibc or worst.present
-        ):
+        is_guess = self._target.is_assumed("glibc")
+        if is_guess and worst.needed <= (detect_host().glibc or worst.present):
             note = f"It needs glibc {worst.needed}; pass --glibc to check the target's."
             return Diagnosis(notes=[note])
         cause = f"{worst.file} in {worst.package.name} needs GLIBC_{worst.needed}, "

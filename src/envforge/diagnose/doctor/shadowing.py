@@ -115,7 +115,7 @@ def _user_sites(subject: Subject) -> list[Path]:
 
 
 def _shadowing(subject: Subject, folder: Path) -> list[str]:
-    """The same version of a package does no harm, unless it is named for a framework."""
+    """What would hide our own packages. The same version is harmless, except a framework's."""
     own = {project_name(one.package.name): one for one in subject.in_use}
     names, recorded = [], set()
     for dist in read_distributions(dist_folders(folder), []):
