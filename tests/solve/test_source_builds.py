@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.data import load_facts
+from envforge.build.toolchain import toolchain_facts
 from envforge.lock.conda_lock import read_lock
 from envforge.model.package import Package
 from envforge.sources.source_release import read_source
@@ -25,9 +25,11 @@ def _sources_and_toolchain(world, ran):
     for name in ("torch-scatter", "unheard-of"):
         world.index.add_sdist(name, "2.1.2", {"setup.py": setup})
     world.index.add("helper", "1.0")
-    tools = load_facts("toolchains")["conda"]
+    tools = toolchain_facts().conda
     lists = ("always", "cuda", "cuda_for_torch", "cuda_for_torch_cmake")
-    names = {spec.split()[0].split(">")[0].split("<")[0] for key in lists for spec in tools[key]}
+    names = {
+        spec.split()[0].split(">")[0].split("<")[0] for key in lists for spec in getattr(tools, key)
+    }
     for name in (names | {"packaging"}) - {"python", "pip", "cuda-nvcc"}:
         world.channel.add(name, "75.0", subdir="noarch")
     for cuda in ("12.0", "12.9"):

@@ -7,8 +7,7 @@ from msgspec import field
 
 from envforge.data import Facts
 from envforge.model.lock import digest_of
-from envforge.model.package import in_range as in_range  # TRANSITIONAL: the re-export
-from envforge.model.package import version_key
+from envforge.model.package import in_range, version_key
 from envforge.model.platform import Platform
 
 System = Literal["pip", "cmake"]

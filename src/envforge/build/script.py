@@ -19,9 +19,9 @@ from envforge.build.toolchain import (
     locked_nvcc,
     toolchain_facts,
 )
+from envforge.compat.environment import FrameworkBuild
 from envforge.errors import Refusal
 from envforge.hardware import compilers
-from envforge.matrix.extensions import TorchBuild
 from envforge.model.lock import Lock
 from envforge.model.package import Package, in_range, normalize
 from envforge.model.release import Capability, Release
@@ -49,7 +49,7 @@ class _Build:
     """A recipe, narrowed to one version, torch and target."""
 
     def __init__(
-        self, source: Package, recipes: Recipes, lock: Lock, torch: TorchBuild | None
+        self, source: Package, recipes: Recipes, lock: Lock, torch: FrameworkBuild | None
     ) -> None:
         recipe = recipes.find(source.name) or recipes.generic(source.name)
         if not in_range(source.version, recipe.versions):
@@ -87,7 +87,7 @@ class _Build:
         return sorted(set(filter(None, archs.values())))
 
 
-def render_scripts(lock: Lock, recipes: Recipes, torch: TorchBuild | None) -> dict[str, str]:
+def render_scripts(lock: Lock, recipes: Recipes, torch: FrameworkBuild | None) -> dict[str, str]:
     builds = (_Build(source, recipes, lock, torch) for source in lock.source_builds)
     return {script_name(build.source): _render(build) for build in builds}
 

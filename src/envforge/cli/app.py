@@ -13,6 +13,7 @@ from typing import Annotated, Any, NoReturn, TextIO, cast
 import typer
 
 from envforge.cli import console
+from envforge.cli.groups import with_groups
 from envforge.errors import EnvforgeError, OutsideError
 from envforge.system.credentials import redact
 
@@ -31,7 +32,7 @@ def make_app(first_word: str = "") -> typer.Typer:
         if group := getattr(module, "app", None):
             app.add_typer(group, name=name)
         else:
-            app.command()(getattr(module, name))
+            app.command()(with_groups(getattr(module, name)))
     return app
 
 

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from envforge.cli import console
-from envforge.cli import source_options as source
-from envforge.cli.slurm_options import WorkFlags, with_slurm_flags
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+from envforge.cli.slurm_options import WorkFlags
 
 
-@with_slurm_flags
 def build(
-    slurm: WorkFlags,
+    *,
+    settings: options.SettingsGroup,
     prefix: Annotated[
         Path, typer.Option("-p", "--prefix", metavar="PREFIX", help="The environment to build for.")
     ],
@@ -23,12 +23,13 @@ def build(
         list[str] | None,
         typer.Option("--only", metavar="NAME", help="Build just this package. Repeatable."),
     ] = None,
-    offline: source.OfflineOption = False,
+    offline: options.OfflineOption = False,
     fetched: Annotated[
         Path | None,
         typer.Option("--from", metavar="DIR", help="A folder that `envforge fetch` filled."),
     ] = None,
-    as_json: source.JsonOption = False,
+    as_json: options.JsonOption = False,
+    slurm: Annotated[WorkFlags, Group(WorkFlags)],
 ) -> None:
     """Compile a lock's source builds, prove them, and install them into an environment.
 
@@ -44,11 +45,9 @@ def build(
     from envforge.lock.location import find_lock
     from envforge.model.lock import LOCK_FILENAME
     from envforge.report.install import build_line
-    from envforge.system.settings import Settings
 
     if fetched and not fetched.is_dir():
         raise InputError(f"{fetched} is not a folder.", "Fill one with `envforge fetch`.")
-    settings = Settings.load()
     lock_path = find_lock(folder) if folder.exists() else folder / LOCK_FILENAME
     if slurm.slurm:
         from envforge.cli.slurm_build import build_in_jobs

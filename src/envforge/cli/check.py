@@ -1,26 +1,22 @@
 """`envforge check`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envforge.cli import console, tables
-from envforge.cli import source_options as source
-from envforge.cli import target_options as on
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+
+if TYPE_CHECKING:
+    from envforge.model.sources import Sources
 
 
 def check(
+    *,
+    settings: options.SettingsGroup,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The lock, or its folder.")],
-    gpu: on.GpuOption = None,
-    driver: on.DriverOption = None,
-    cuda: on.CudaOption = None,
-    glibc: on.GlibcOption = None,
-    platform: on.PlatformOption = None,
-    cpu: on.CpuOption = False,
-    target: on.TargetOption = None,
-    all_targets: on.AllTargetsOption = False,
-    targets_file: on.TargetsFileOption = None,
+    flags: options.TargetGroup,
     environment: Annotated[
         list[str] | None,
         typer.Option("-e", "--environment", metavar="NAME", help="An environment of a pixi.lock."),
@@ -33,23 +29,13 @@ def check(
         list[str] | None,
         typer.Option("--extra", metavar="NAME", help="An extra or a group. Default: all of them."),
     ] = None,
-    channel: source.ChannelOption = None,
-    override_channels: source.OverrideChannelsOption = False,
-    index_url: source.IndexUrlOption = None,
-    extra_index_url: source.ExtraIndexUrlOption = None,
-    find_links: source.FindLinksOption = None,
-    no_index: source.NoIndexOption = False,
-    torch_index: source.TorchIndexOption = False,
-    override_indexes: source.OverrideIndexesOption = False,
-    exclude_newer: source.ExcludeNewerOption = None,
-    offline: source.OfflineOption = False,
-    allow_jit: source.AllowJitOption = False,
-    strict_driver: source.StrictDriverOption = False,
+    sources: Annotated["Sources", Group(options.source_flags, without=("channel_priority",))],
+    allow_jit: options.AllowJitOption = False,
+    strict_driver: options.StrictDriverOption = False,
     allow_unknown: Annotated[
         bool, typer.Option("--allow-unknown", help="Pass packages that could not be judged.")
     ] = False,
-    output_format: source.FormatOption = source.Format.TEXT,
-    as_json: source.JsonOption = False,
+    shown_as: options.FormatGroup,
 ) -> None:
     """Say whether a lock, envforge's or another tool's, runs on the target.
 
@@ -64,30 +50,13 @@ def check(
       envforge check pixi.lock -e gpu --all-targets --format markdown
     """
     from envforge.commands.check.run import check_file
-    from envforge.hardware.selection import TargetFlags
-    from envforge.model.sources import Sources
     from envforge.report import check as check_report
-    from envforge.sources.selection import parse_cutoff
-    from envforge.system.settings import Settings
 
     outcome = check_file(
         file,
-        TargetFlags(
-            tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, all_targets, targets_file
-        ),
-        settings=Settings.load(),
-        sources=Sources(
-            channels=tuple(channel or ()),
-            override_channels=override_channels,
-            index_url=index_url,
-            extra_index_urls=tuple(extra_index_url or ()),
-            find_links=tuple(find_links or ()),
-            no_index=no_index,
-            override_indexes=override_indexes,
-            torch_index=torch_index,
-            exclude_newer=parse_cutoff(exclude_newer),
-            offline=offline,
-        ),
+        flags,
+        settings=settings,
+        sources=sources,
         allow_jit=allow_jit,
         strict_driver=strict_driver,
         allow_unknown=allow_unknown,
@@ -98,10 +67,10 @@ def check(
     )
     for warning in check_report.warnings(outcome):
         console.warn(warning)
-    if as_json or output_format is source.Format.JSON:
+    if shown_as is options.Format.JSON:
         console.print_json(check_report.outcome_json(outcome))
-    elif output_format is source.Format.MARKDOWN:
+    elif shown_as is options.Format.MARKDOWN:
         print("\n".join(check_report.markdown_lines(outcome)))
     else:
-        tables.show(check_report.text_lines(outcome))
+        console.show(check_report.text_lines(outcome))
     raise typer.Exit(0 if outcome.ok else 1)

@@ -1,13 +1,22 @@
 """Results go to standard output; progress, warnings and errors to standard error."""
 
 import json
+import os
 import sys
+from collections.abc import Iterable
+
+import typer
 
 from envforge.errors import EnvforgeError
 
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def show(lines: Iterable[str]) -> None:
+    """Print lines whose verdicts are coloured. Colour is dropped if this is no terminal."""
+    typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
 
 
 def progress(message: str) -> None:

@@ -6,27 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envforge.cli import console
-from envforge.cli.slurm_options import SurveyFlags, with_slurm_flags
-from envforge.cli.target_options import (
-    CpuOption,
-    CudaOption,
-    DriverOption,
-    GlibcOption,
-    GpuOption,
-    PlatformOption,
-    TargetOption,
-    TargetsFileOption,
-)
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+from envforge.cli.slurm_options import SurveyFlags
 from envforge.errors import InputError
 
 if TYPE_CHECKING:
     from envforge.hardware.machine import Machine
+    from envforge.hardware.selection import TargetFlags
 
 
-@with_slurm_flags
 def detect(
-    slurm: SurveyFlags,
+    *,
     source: Annotated[
         str | None,
         typer.Option(
@@ -39,15 +30,9 @@ def detect(
         str | None,
         typer.Option("--save", metavar="NAME", help="Save to targets.yml, for --target NAME."),
     ] = None,
-    gpu: GpuOption = None,
-    driver: DriverOption = None,
-    cuda: CudaOption = None,
-    glibc: GlibcOption = None,
-    platform: PlatformOption = None,
-    cpu: CpuOption = False,
-    target: TargetOption = None,
-    targets_file: TargetsFileOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    flags: Annotated["TargetFlags", Group(options.target_flags, without=("all_targets",))],
+    as_json: options.JsonOption = False,
+    slurm: Annotated[SurveyFlags, Group(SurveyFlags)],
 ) -> None:
     """Show the GPUs, driver, glibc and platform of this machine, pasted output or a cluster.
 
@@ -62,12 +47,9 @@ def detect(
     from envforge.hardware.description import complete_target
     from envforge.hardware.detection import detect_machine
     from envforge.hardware.machine import Machine
-    from envforge.hardware.selection import TargetFlags, describe_target, select_targets
+    from envforge.hardware.selection import describe_target, select_targets
     from envforge.report import machine as report
 
-    flags = TargetFlags(
-        tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, targets_file=targets_file
-    )
     if slurm.slurm:
         from envforge.cli.slurm_detect import detect_cluster
 
@@ -77,9 +59,9 @@ def detect(
                 f"--slurm finds and names its own targets, and cannot be used with {stray[0]}.",
                 "Drop one of the two. --partition narrows --slurm, and targets.yml can be edited.",
             )
-        detect_cluster(slurm, targets_file, as_json)
+        detect_cluster(slurm, flags.targets_file, as_json)
         return
-    if target is not None and (source is not None or save is not None):
+    if flags.target is not None and (source is not None or save is not None):
         raise InputError(
             "--target shows a saved target, and cannot be used with --from or --save.",
             "Drop one of them.",
@@ -90,10 +72,10 @@ def detect(
     seen = None
     if source is not None:
         seen = _read_source(source)
-    elif target is None and not (gpu or cpu):
+    elif flags.target is None and not (flags.gpus or flags.cpu):
         seen = detect_machine()
 
-    if target is not None:
+    if flags.target is not None:
         shown = Machine.of_target(select_targets(flags)[0])
     elif seen and not flags.given() and save is None:
         shown = seen
@@ -101,7 +83,7 @@ def detect(
         description = describe_target(flags, seen)
         shown = Machine.of_target(complete_target(description), seen.notes if seen else ())
         if save is not None:
-            path = targets_file or saved.DEFAULT_PATH
+            path = flags.targets_file or saved.DEFAULT_PATH
             verb = "Updated" if save in saved.saved_names(path) else "Saved"
             saved.save_targets(path, {save: description})
             console.progress(f"{verb} target {save} in {path}; use it with --target {save}.")

@@ -1,15 +1,14 @@
 """`envforge doctor`: why an environment or a log is broken."""
 
-import os
 import sys
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envforge.cli import console
-from envforge.cli import target_options as options
+from envforge.cli import console, options
 from envforge.errors import InputError, Refusal
 
 if TYPE_CHECKING:
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def doctor(
+    *,
+    settings: options.SettingsGroup,
     prefix: Annotated[
         Path | None,
         typer.Option(
@@ -38,16 +39,8 @@ def doctor(
     allow_jit: Annotated[
         bool, typer.Option("--allow-jit", help="Accept a torch that has only PTX for the GPU.")
     ] = False,
-    gpu: options.GpuOption = None,
-    driver: options.DriverOption = None,
-    cuda: options.CudaOption = None,
-    glibc: options.GlibcOption = None,
-    platform: options.PlatformOption = None,
-    cpu: options.CpuOption = False,
-    target: options.TargetOption = None,
-    all_targets: options.AllTargetsOption = False,
-    targets_file: options.TargetsFileOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    flags: options.TargetGroup,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Say why an environment or a log is broken, and how to fix it.
 
@@ -60,18 +53,14 @@ def doctor(
       pip install torch-scatter 2>&1 | envforge doctor --log -
     """
     from envforge.diagnose.doctor.finding import Diagnosis
-    from envforge.hardware.selection import TargetFlags
 
-    flags = TargetFlags(
-        tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, all_targets, targets_file
-    )
     if prefix is None and log is None:
-        prefix = _active_environment()
+        prefix = _active_environment(settings.variables)
     diagnosis = Diagnosis()
     if log is not None:
         diagnosis.extend(_examine_log(log))
     if prefix is not None:
-        diagnosis.extend(_examine_environment(prefix, flags, lock, allow_jit))
+        diagnosis.extend(_examine_environment(prefix, flags, lock, allow_jit, settings.variables))
     elif unused := [*flags.given(), *(["--lock"] if lock else [])]:
         console.warn(f"{unused[0]} applies to an environment (-p), not to a log.")
 
@@ -85,8 +74,8 @@ def doctor(
         raise typer.Exit(Refusal.exit_code)
 
 
-def _active_environment() -> Path:
-    if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+def _active_environment(variables: Mapping[str, str]) -> Path:
+    if active := variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX"):
         console.progress(f"Examining the active environment, {active}")
         return Path(active)
     raise InputError(
@@ -115,7 +104,11 @@ def _examine_log(name: str) -> "Diagnosis":
 
 
 def _examine_environment(
-    prefix: Path, flags: "TargetFlags", lock: Path | None, allow_jit: bool
+    prefix: Path,
+    flags: "TargetFlags",
+    lock: Path | None,
+    allow_jit: bool,
+    variables: Mapping[str, str],
 ) -> "Diagnosis":
     from envforge.diagnose.doctor.environment import diagnose_environment
     from envforge.hardware.selection import NoGpuFound, select_targets
@@ -131,7 +124,7 @@ def _examine_environment(
             "Code for the GPU, the driver's version and CPU builds: name the GPU with --gpu and "
             f"--driver. {absence.message}"
         )
-    diagnosis = diagnose_environment(prefix, targets, os.environ, lock=lock, allow_jit=allow_jit)
+    diagnosis = diagnose_environment(prefix, targets, variables, lock=lock, allow_jit=allow_jit)
     diagnosis.skipped[:0] = skipped
     return diagnosis
 

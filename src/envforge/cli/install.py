@@ -1,25 +1,30 @@
 """`envforge install`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envforge.cli import console
-from envforge.cli import source_options as source
-from envforge.cli.fetch import LockArgument, tool_sources
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+
+if TYPE_CHECKING:
+    from envforge.model.sources import Sources
 
 _INTERRUPTED = 130
 
 
 def install(
+    *,
+    settings: options.SettingsGroup,
     prefix: Annotated[
         Path,
         typer.Option(
             "--prefix", "-p", metavar="PREFIX", help="A new folder, or one that install made."
         ),
     ],
-    location: LockArgument = None,
+    location: options.LockArgument = None,
     no_build: Annotated[bool, typer.Option("--no-build", help="Skip the source builds.")] = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Use only the cache and --from.")
@@ -28,11 +33,8 @@ def install(
         Path | None,
         typer.Option("--from", metavar="FOLDER", help="A folder that `fetch --to` filled."),
     ] = None,
-    index_url: source.IndexUrlOption = None,
-    extra_index_url: source.ExtraIndexUrlOption = None,
-    find_links: source.FindLinksOption = None,
-    no_index: source.NoIndexOption = False,
-    as_json: source.JsonOption = False,
+    indexes: Annotated["Sources", Group(options.source_flags, only=options.INDEX_FLAGS)],
+    as_json: options.JsonOption = False,
 ) -> None:
     """Create the environment of a lock, source builds included. Needs no conda and no GPU.
 
@@ -47,12 +49,13 @@ def install(
     from envforge.install.install import Installer
     from envforge.install.location import open_lock
     from envforge.install.store import Store
+    from envforge.model.request import Request
     from envforge.report.install import install_document, install_lines
-    from envforge.system.settings import Settings
+    from envforge.sources.selection import combine
 
-    settings, warnings = Settings.load(), console.Warnings()
+    warnings = console.Warnings()
     file = open_lock(location, warnings.add)
-    sources = tool_sources(settings, index_url, extra_index_url, find_links, no_index, offline)
+    sources = combine(replace(indexes, offline=offline), Request(), settings)[0]
     folder = fetched.expanduser().absolute() if fetched else None
     store = Store(settings, console.progress, fetched=folder, offline=offline)
     try:

@@ -1,13 +1,18 @@
 """`envforge matrix show`, `measure` and `update`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envforge.cli import console, tables
-from envforge.cli import source_options as source
-from envforge.cli import target_options as on
+from envforge.cli import console, options
+from envforge.cli.groups import Group, with_groups
 from envforge.errors import InputError, OutsideError
+
+if TYPE_CHECKING:
+    from envforge.hardware.selection import TargetFlags
+    from envforge.model.sources import Sources
+
+_UNUSED_SOURCES = ("channel_priority", "torch_index", "override_indexes")
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -23,19 +28,16 @@ def _matrix() -> None:
 
 
 @app.command()
+@with_groups
 def show(
+    *,
+    settings: options.SettingsGroup,
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="conda's or PyPI's. Default: torch.")
     ] = None,
-    gpu: on.GpuOption = None,
-    driver: on.DriverOption = None,
-    cuda: on.CudaOption = None,
-    glibc: on.GlibcOption = None,
-    platform: on.PlatformOption = None,
-    target: on.TargetOption = None,
-    targets_file: on.TargetsFileOption = None,
-    strict_driver: source.StrictDriverOption = False,
-    as_json: source.JsonOption = False,
+    flags: Annotated["TargetFlags", Group(options.target_flags, without=("cpu", "all_targets"))],
+    strict_driver: options.StrictDriverOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Show the known builds of a package against GPUs. Uses no network, and detects nothing.
 
@@ -46,20 +48,15 @@ def show(
     """
     from envforge.commands import matrix_show as overview
     from envforge.compat.cuda import ANY_DRIVER
-    from envforge.hardware.selection import TargetFlags
     from envforge.matrix.store import Matrix
     from envforge.model.framework import TORCH
     from envforge.model.roles import family_of
     from envforge.report import grid
     from envforge.report import matrix as matrix_report
-    from envforge.system.settings import Settings
 
-    flags = TargetFlags(
-        tuple(gpu or ()), driver, cuda, glibc, platform, target=target, targets_file=targets_file
-    )
     view = overview.View.of(flags, strict_driver=strict_driver)
     gpus, only = view.target.gpus, view.platform
-    matrix = Matrix(Settings.load())
+    matrix = Matrix(settings)
     names = [] if name else overview.gpu_package_names(matrix)
     has_torch = TORCH in map(family_of, names)
     wanted = [name] if name else [TORCH] if has_torch else names
@@ -84,11 +81,14 @@ def show(
         lines.append(f"With a driver for CUDA {view.target.cuda}.")
     if others := [other for other in names if has_torch and family_of(other) != TORCH]:
         lines += ["", *grid.wrapped(f"For another, give its name: {', '.join(others)}")]
-    tables.show(lines)
+    console.show(lines)
 
 
 @app.command()
+@with_groups
 def measure(
+    *,
+    settings: options.SettingsGroup,
     location: Annotated[
         str,
         typer.Argument(
@@ -98,7 +98,7 @@ def measure(
     quick: Annotated[
         bool, typer.Option("--quick", help="Sample large libraries, as resolve does.")
     ] = False,
-    as_json: source.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Read the GPU code in a file or folder. A package that is measured enters the matrix.
 
@@ -113,41 +113,36 @@ def measure(
     from envforge.matrix.location import is_prefix, measure_location, measure_prefix
     from envforge.matrix.store import Matrix
     from envforge.report import matrix as matrix_report
-    from envforge.system.settings import Settings
 
     if is_prefix(location):
         builds = measure_prefix(location, full=not quick)
         document, lines = matrix_report.prefix_json(builds), matrix_report.prefix_lines(builds)
     else:
         sizes: list[int] = []
-        build = measure_location(location, Matrix(Settings.load()), sizes.append, full=not quick)
+        build = measure_location(location, Matrix(settings), sizes.append, full=not quick)
         document = {**build.to_json(), "measuring_bytes": sum(sizes)}
         lines = matrix_report.measurement_lines(build, View.of(TargetFlags()))
     if as_json:
         console.print_json(document)
     else:
-        tables.show(lines)
+        console.show(lines)
 
 
 @app.command()
+@with_groups
 def update(
+    *,
+    settings: options.SettingsGroup,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="Default: the packages that envforge tracks."),
     ] = None,
-    platform: on.PlatformOption = None,
-    channel: source.ChannelOption = None,
-    override_channels: source.OverrideChannelsOption = False,
-    index_url: source.IndexUrlOption = None,
-    extra_index_url: source.ExtraIndexUrlOption = None,
-    find_links: source.FindLinksOption = None,
-    no_index: source.NoIndexOption = False,
-    exclude_newer: source.ExcludeNewerOption = None,
-    offline: source.OfflineOption = False,
+    platform: options.PlatformOption = None,
+    sources: Annotated["Sources", Group(options.source_flags, without=_UNUSED_SOURCES)],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the builds, and measure none.")
     ] = False,
-    as_json: source.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Measure the builds that the matrix lacks. A run that is stopped resumes.
 
@@ -161,25 +156,12 @@ def update(
     from envforge.model.platform import Platform
     from envforge.model.request import Request
     from envforge.model.roles import family_of
-    from envforge.model.sources import Sources
     from envforge.sources.catalogue import tracked_builds
-    from envforge.sources.selection import combine, parse_cutoff
-    from envforge.system.settings import Settings
+    from envforge.sources.selection import combine
 
-    flags = Sources(
-        channels=tuple(channel or ()),
-        override_channels=override_channels,
-        index_url=index_url,
-        extra_index_urls=tuple(extra_index_url or ()),
-        find_links=tuple(find_links or ()),
-        no_index=no_index,
-        exclude_newer=parse_cutoff(exclude_newer),
-        offline=offline,
-    )
     only = parse_description(platform=platform).platform
     platforms = [Platform(only)] if only else list(Platform)
-    settings = Settings.load()
-    sources = combine(flags, Request(), settings)[0]
+    sources = combine(sources, Request(), settings)[0]
     builds = tracked_builds(sources, settings, platforms, with_aliases(names or ()))
     found = {family_of(build.name) for build in builds}
     if absent := [name for name in names or () if family_of(name) not in found]:
@@ -188,7 +170,7 @@ def update(
             "Check the name, or name its source with -c, --index-url or --find-links.",
         )
     done = update_matrix(
-        builds, settings, offline=offline, dry_run=dry_run, progress=console.progress
+        builds, settings, offline=sources.offline, dry_run=dry_run, progress=console.progress
     )
     for filename, reason in done.failures.items():
         console.warn(f"{filename} was not measured: {reason}.")

@@ -1,35 +1,25 @@
 """`envforge resolve`."""
 
 import textwrap
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from envforge.cli import console
-from envforge.cli import source_options as source
-from envforge.cli import target_options as on
-from envforge.cli.source_options import Format, FormatOption
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+from envforge.cli.options import Format
 from envforge.errors import InputError, Refusal
 from envforge.system.credentials import redact
 
 if TYPE_CHECKING:
     from envforge.commands.resolve_job import Job
-
-
-class Toolchain(StrEnum):
-    CONDA = "conda"
-    SYSTEM = "system"
-
-
-class Mpi(StrEnum):
-    OPENMPI = "openmpi"
-    MPICH = "mpich"
-    EXTERNAL = "external"
+    from envforge.model.sources import Sources
 
 
 def resolve(
+    *,
+    settings: options.SettingsGroup,
     specs: Annotated[
         list[str] | None, typer.Argument(metavar="[SPEC]...", help="conda packages.")
     ] = None,
@@ -44,31 +34,13 @@ def resolve(
         Path | None,
         typer.Option("-o", "--output", metavar="DIR", help="Default: locks/, or locks/TARGET/."),
     ] = None,
-    gpu: on.GpuOption = None,
-    driver: on.DriverOption = None,
-    cuda: on.CudaOption = None,
-    glibc: on.GlibcOption = None,
-    platform: on.PlatformOption = None,
-    cpu: on.CpuOption = False,
-    target: on.TargetOption = None,
-    all_targets: on.AllTargetsOption = False,
+    flags: options.TargetGroup,
     one_lock: Annotated[
         bool, typer.Option("--one-lock", help="With --all-targets: one lock that runs on them all.")
     ] = False,
-    targets_file: on.TargetsFileOption = None,
-    channel: source.ChannelOption = None,
-    override_channels: source.OverrideChannelsOption = False,
-    channel_priority: source.ChannelPriorityOption = source.ChannelPriority.STRICT,
-    index_url: source.IndexUrlOption = None,
-    extra_index_url: source.ExtraIndexUrlOption = None,
-    find_links: source.FindLinksOption = None,
-    no_index: source.NoIndexOption = False,
-    torch_index: source.TorchIndexOption = False,
-    override_indexes: source.OverrideIndexesOption = False,
-    exclude_newer: source.ExcludeNewerOption = None,
-    offline: source.OfflineOption = False,
-    allow_jit: source.AllowJitOption = False,
-    strict_driver: source.StrictDriverOption = False,
+    sources: Annotated["Sources", Group(options.source_flags)],
+    allow_jit: options.AllowJitOption = False,
+    strict_driver: options.StrictDriverOption = False,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse a build that could not be measured.")
     ] = False,
@@ -92,11 +64,13 @@ def resolve(
         list[Path] | None, typer.Option(metavar="DIR", help="A folder of your own recipes.")
     ] = None,
     toolchain: Annotated[
-        Toolchain, typer.Option(help="Where source builds get nvcc and gcc.")
-    ] = Toolchain.CONDA,
-    mpi: Annotated[Mpi | None, typer.Option(help="One MPI for the whole environment.")] = None,
-    output_format: FormatOption = Format.TEXT,
-    as_json: source.JsonOption = False,
+        Literal["conda", "system"], typer.Option(help="Where source builds get nvcc and gcc.")
+    ] = "conda",
+    mpi: Annotated[
+        Literal["openmpi", "mpich", "external"] | None,
+        typer.Option(help="One MPI for the whole environment."),
+    ] = None,
+    shown_as: options.FormatGroup,
 ) -> None:
     """Write a lock that runs on the GPUs you name, or say why none can.
 
@@ -107,50 +81,31 @@ def resolve(
       envforge resolve -f old-paper.yml --gpu "RTX 5090" --fix
     """
     from envforge.commands.resolve_job import Job
-    from envforge.hardware.selection import TargetFlags
     from envforge.model.policy import Policy
-    from envforge.model.sources import Sources
     from envforge.solve.building import Building
-    from envforge.sources.selection import parse_cutoff
-    from envforge.system.settings import Settings
 
     if locked and update:
         raise InputError("--locked and --update contradict each other.", "Drop one of them.")
     job = Job(
-        settings=Settings.load(),
+        settings=settings,
         files=tuple(files or ()),
         conda=tuple(specs or ()),
         pip=tuple(pip or ()),
         output=output,
-        targets=TargetFlags(
-            tuple(gpu or ()), driver, cuda, glibc, platform, cpu, target, all_targets, targets_file
-        ),
+        targets=flags,
         one_lock=one_lock,
-        sources=Sources(
-            channels=tuple(channel or ()),
-            override_channels=override_channels,
-            channel_priority=channel_priority.value,
-            index_url=index_url,
-            extra_index_urls=tuple(extra_index_url or ()),
-            find_links=tuple(find_links or ()),
-            no_index=no_index,
-            override_indexes=override_indexes,
-            torch_index=torch_index,
-            exclude_newer=parse_cutoff(exclude_newer),
-            offline=offline,
-        ),
+        sources=sources,
         policy=Policy(allow_jit=allow_jit, strict=strict, strict_driver=strict_driver),
         building=Building(
             recipe_dirs=tuple(recipes or ()),
             forced=frozenset(build or ()),
             forbidden=no_build,
-            toolchain=toolchain.value,
+            toolchain=toolchain,
         ),
-        mpi=mpi.value if mpi else None,
+        mpi=mpi,
         fix=fix,
         update=tuple(update or ()),
     )
-    shown_as = Format.JSON if as_json else output_format
     try:
         _report_freshness(job, shown_as) if locked else _write_locks(job, shown_as)
     except Refusal as refusal:

@@ -1,15 +1,12 @@
 """The flags of `--slurm`, shared by detect, build and verify."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from envforge.cli.target_options import TargetOption, TargetsFileOption
+from envforge.cli.options import TargetOption, TargetsFileOption
 from envforge.errors import InputError
 
 
@@ -39,6 +36,10 @@ class JobFlags:
         Path | None,
         _option("--job-dir", "a shared folder for scripts and logs. Default: slurm-jobs/.", "DIR"),
     ] = None
+
+    def __post_init__(self) -> None:
+        if not self.slurm and (stray := self.given()):
+            raise InputError(f"{stray[0]} has no meaning without --slurm.", "Add --slurm.")
 
     def given(self) -> list[str]:
         used = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
@@ -80,22 +81,3 @@ class VerifyFlags(WorkFlags):
     tasks_per_node: Annotated[
         int, _option("--tasks-per-node", "ranks on each node.", "N", min=1)
     ] = 1
-
-
-def with_slurm_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of a command's `slurm` parameter as flags, and gather them again."""
-    own = dict(inspect.signature(command).parameters)
-    group = own.pop("slurm").annotation
-    flags = inspect.signature(group).parameters
-    parameters = [*own.values(), *flags.values()]
-
-    @functools.wraps(command)
-    def gathering(**values: Any) -> None:
-        slurm = group(**{name: values.pop(name) for name in flags})
-        if not slurm.slurm and (stray := slurm.given()):
-            raise InputError(f"{stray[0]} has no meaning without --slurm.", "Add --slurm.")
-        command(**values, slurm=slurm)
-
-    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gathering

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from envforge.cli import console
-from envforge.cli.slurm_options import VerifyFlags, with_slurm_flags
+from envforge.cli import console, options
+from envforge.cli.groups import Group
+from envforge.cli.slurm_options import VerifyFlags
 from envforge.errors import InputError, Refusal
 
 _DAY = 24 * 60 * 60
@@ -19,9 +20,9 @@ class Device(StrEnum):
     CPU = "cpu"
 
 
-@with_slurm_flags
 def verify(
-    slurm: VerifyFlags,
+    *,
+    settings: options.SettingsGroup,
     prefix: Annotated[
         Path | None,
         typer.Option(
@@ -39,7 +40,8 @@ def verify(
         int,
         typer.Option(min=1, max=_DAY, metavar="SECONDS", help="How long to wait for a lost rank."),
     ] = 60,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: options.JsonOption = False,
+    slurm: Annotated[VerifyFlags, Group(VerifyFlags)],
 ) -> None:
     """Run real work in an environment, on each GPU, and compare the results with a reference.
 
@@ -57,12 +59,11 @@ def verify(
     from envforge.diagnose.verify.report import Report
     from envforge.diagnose.verify.session import Options
     from envforge.report.verify import render
-    from envforge.system.settings import Settings
 
     if prefix and python:
         raise InputError("-p and --python both name an environment.", "Give one of them.")
     options = Options(
-        settings=Settings.load(),
+        settings=settings,
         prefix=prefix,
         python=python,
         wants_gpu=device is Device.CUDA,

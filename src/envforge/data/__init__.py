@@ -1,7 +1,6 @@
 """Facts that age. Each file names its sources, and is parsed into a type that checks it."""
 
 import tomllib
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,8 +30,3 @@ def read_facts(name: str, schema: type[_T]) -> _T:
 
 def _parse(kind: Any, value: Any) -> Any:
     return kind.parse(value)
-
-
-@cache
-def load_facts(name: str) -> dict[str, Any]:
-    return tomllib.loads((DATA_DIR / f"{name}.toml").read_text(encoding="utf-8"))

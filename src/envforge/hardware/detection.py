@@ -36,7 +36,7 @@ def detect_host() -> Machine:
     return Machine(glibc=glibc, platform=PLATFORM_NAMES[processor])
 
 
-def detect_machine(variables: Mapping[str, str] = os.environ) -> Machine:  # TRANSITIONAL: default
+def detect_machine(variables: Mapping[str, str] = os.environ) -> Machine:
     host, found = detect_host(), _detect_gpus(variables)
     notes = [*found.notes, *host.notes]
     if found.devices and _is_wsl():

@@ -4,7 +4,6 @@ import re
 from urllib.parse import unquote
 
 from envforge.engines.match_spec import parse_match_spec
-from envforge.engines.match_spec import versions_overlap as versions_overlap  # TRANSITIONAL
 from envforge.errors import InputError
 from envforge.model.package import parse_conda_filename
 from envforge.model.request import COMMAND_LINE, CondaRequirement, Origin

@@ -24,9 +24,7 @@ _DISK_FAULT = re.compile(
 
 def blaming_the_cache(error: EnvforgeError, cache: Path) -> EnvforgeError:
     """The error, with a hint about the cache in place of its own if writing there failed."""
-    # TRANSITIONAL: just `error.quoted`, once engines/ gives it with rattler's and uv's outages.
-    said = error.quoted or ("" if error.hints == DISK_HINTS else error.message)
-    if not (_DISK_FAULT.search(said) and str(cache) in said):
+    if not (_DISK_FAULT.search(error.quoted) and str(cache) in error.quoted):
         return error
     hint = f"Check the permissions and free space of {cache}; ENVFORGE_CACHE_DIR moves it."
     return OutsideError(error.message, hint)

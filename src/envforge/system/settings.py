@@ -78,6 +78,3 @@ class Settings:
     def _number(self, variable: str, default: int) -> int:
         text = self.variables.get(variable, "")
         return int(text) if text.isdecimal() else default
-
-
-ambient = Settings.load  # TRANSITIONAL: for callers that are not given settings yet

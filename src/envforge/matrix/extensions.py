@@ -1,3 +1,0 @@
-from envforge.compat.environment import FrameworkBuild
-
-TorchBuild = FrameworkBuild  # TRANSITIONAL
