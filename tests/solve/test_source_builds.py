@@ -35,7 +35,7 @@ def _sources_and_toolchain(world, ran):
     for cuda in ("12.0", "12.9"):
         world.channel.add("cuda-nvcc", f"{cuda}.1", depends=[f"cuda-version {cuda}.*"])
     for version in ("12.4", "14.2", "15.1"):
-        for compiler in tools["compilers"]:
+        for compiler in tools.compilers:
             world.channel.add(compiler.format(platform="linux-64"), version)
     for version in ("2.17", "2.28", "2.34"):
         world.channel.add("sysroot_linux-64", version, subdir="noarch")

@@ -12,15 +12,16 @@ from envforge.build.proof import Proof, prove
 from envforge.build.script import script_name
 from envforge.build.sources import fetch_source, folder_digest
 from envforge.build.stamp import Stamp, read_stamp, short_digest
-from envforge.build.steps import Progress, ScriptRunner
+from envforge.build.steps import ScriptRunner
 from envforge.errors import InputError, OutsideError
-from envforge.matrix.fatbin import CorruptBinary
 from envforge.model.lock import SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package, normalize
 from envforge.model.roles import project_name
+from envforge.sources.archive import CorruptBinary
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.disk import exclusive
 from envforge.system.files import read_text
+from envforge.system.progress import Progress
 from envforge.system.settings import Settings
 
 Status = Literal["built", "cached", "present"]

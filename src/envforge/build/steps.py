@@ -2,16 +2,14 @@
 
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from envforge.errors import OutsideError
 from envforge.system import process
 from envforge.system.credentials import redact
+from envforge.system.progress import Progress
 from envforge.system.settings import Settings
-
-Progress = Callable[[str], None]
 
 _REPORT_EVERY_SECONDS = 60
 _MOST_LINES = 8

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from envforge.matrix.measurer import Measurer, Progress
+from envforge.matrix.measurer import Measurer
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
 from envforge.model.roles import conda_name, package_facts, project_name
+from envforge.system.progress import Progress
 from envforge.system.settings import Settings
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from envforge.commands.resolve_job import Job, tasks_of
 from envforge.lock.earlier import read_earlier, require_known
 from envforge.lock.output import refuse_to_overwrite
-from envforge.matrix.measurer import Progress, quiet
 from envforge.model.lock import ENVIRONMENT_FILENAME, LOCK_FILENAME, SCRIPTS_FOLDER
 from envforge.solve import pins
 from envforge.solve.workspace import Workspace
 from envforge.system.files import remove_abandoned, replace_files
+from envforge.system.progress import Progress, quiet
 
 if TYPE_CHECKING:
     from envforge.commands.resolve_target import Resolution

@@ -9,7 +9,6 @@ from envforge.compat.evaluate import Assessment
 from envforge.engines.failures import MissingExtra, Yanked
 from envforge.lock.earlier import Change, package_changes, packages_to_keep
 from envforge.lock.output import lock_files
-from envforge.matrix.measurer import Progress
 from envforge.model.framework import TORCH
 from envforge.model.lock import SCRIPTS_FOLDER, Lock, Provenance, packages_digest
 from envforge.model.request import Request
@@ -22,6 +21,7 @@ from envforge.solve.whatif.explanation import Explanation, NeedsGpu, Unvouched
 from envforge.solve.whatif.passed_over import NewerReleases
 from envforge.solve.workspace import Workspace
 from envforge.spec.write import CONSTRAINTS_FILENAME, render_constraints, render_request
+from envforge.system.progress import Progress
 
 if TYPE_CHECKING:
     from envforge.solve.whatif.repair import Repair

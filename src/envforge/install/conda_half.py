@@ -11,13 +11,14 @@ from envforge.engines import conda_install
 from envforge.errors import OutsideError
 from envforge.install.archives import Listing, list_conda, unsafe
 from envforge.install.prefix import Journal, is_intact
-from envforge.install.store import Progress, Store, counted
+from envforge.install.store import Store, counted
 from envforge.matrix.installed import Installed
 from envforge.model.lock import Lock
 from envforge.model.package import Package
 from envforge.system.credentials import redact
 from envforge.system.files import replace_files
 from envforge.system.process import Finished, bash, run_activated
+from envforge.system.progress import Progress
 
 
 @dataclass(frozen=True)

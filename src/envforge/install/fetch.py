@@ -2,10 +2,11 @@
 
 from envforge.build.sources import fetch_source
 from envforge.install.pip_sources import fetch_build_tools
-from envforge.install.store import Progress, Store, is_folder
+from envforge.install.store import Store, is_folder
 from envforge.model.lock import Lock
 from envforge.model.sources import Sources
 from envforge.system.network import local_path
+from envforge.system.progress import Progress
 
 
 def fetch_lock(lock: Lock, store: Store, sources: Sources, warn: Progress) -> list[int]:

@@ -25,7 +25,7 @@ from envforge.install.prefix import (
     is_ours,
     sweep,
 )
-from envforge.install.store import FETCH_HINT, Progress, Store, is_folder
+from envforge.install.store import FETCH_HINT, Store, is_folder
 from envforge.install.switches import Switch, switches_for
 from envforge.matrix.installed import Installed, Prefix, read_prefix
 from envforge.model.lock import LOCK_FILENAME, SCRIPTS_FOLDER, Lock
@@ -33,6 +33,7 @@ from envforge.model.package import Package
 from envforge.model.sources import Sources
 from envforge.system.disk import require_space, share_disk, writing_to
 from envforge.system.files import replace_files
+from envforge.system.progress import Progress
 
 
 @dataclass

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from envforge.errors import Refusal
 from envforge.hardware.detection import detect_host
-from envforge.install.store import Progress
 from envforge.lock.conda_lock import parse_lock
 from envforge.lock.location import find_lock
 from envforge.model.lock import Lock
 from envforge.system.files import read_text
+from envforge.system.progress import Progress
 from envforge.system.yamlfile import load_plain
 
 

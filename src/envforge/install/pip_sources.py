@@ -13,7 +13,7 @@ from envforge.engines.uv_install import UvFailed, UvInstaller
 from envforge.errors import InputError, OutsideError
 from envforge.install.archives import escapes, unpack_source
 from envforge.install.conda_half import python_abi
-from envforge.install.store import Progress, Store, is_folder
+from envforge.install.store import Store, is_folder
 from envforge.model.lock import Lock, digest_of
 from envforge.model.package import Package
 from envforge.model.platform import Platform
@@ -23,6 +23,7 @@ from envforge.model.target import Target
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.credentials import redact
 from envforge.system.network import local_path
+from envforge.system.progress import Progress
 from envforge.system.store import file_digest
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -19,10 +19,10 @@ from envforge.system import network
 from envforge.system.credentials import redact
 from envforge.system.disk import exclusive, format_size, require_space, writing_to
 from envforge.system.git import Git
+from envforge.system.progress import Progress
 from envforge.system.settings import Settings
 from envforge.system.store import Digest, Slot, StoredFile, file_digest
 
-Progress = Callable[[str], None]
 FETCH_HINT = "Run `envforge fetch` where there is a network; pass its --to folder as --from."
 
 _WORKERS = 8

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from envforge.model.archs import Arch
 from envforge.model.release import Capability
-from envforge.sources.archive import CorruptBinary as CorruptBinary  # TRANSITIONAL re-export
+from envforge.sources.archive import CorruptBinary
 
 MAGIC = bytes.fromhex("50ED55BA01001000")
 _CONTAINER = struct.Struct("<8xQ")  # magic, size of the entries

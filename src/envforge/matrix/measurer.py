@@ -1,21 +1,16 @@
 """Measuring on demand: several packages at once, each at most once, kept in the matrix."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from envforge.matrix.measurement import ReadFailure
 from envforge.matrix.store import Matrix
 from envforge.model.package import Package
 from envforge.system.network import Unavailable, Unreachable, local_path
+from envforge.system.progress import Progress, quiet
 from envforge.system.threads import in_parallel
 
 _WORKERS = 4
-
-Progress = Callable[[str], None]
-
-
-def quiet(_message: str) -> None:
-    """For callers that want no progress."""
 
 
 class Measurer:

@@ -3,12 +3,13 @@
 from functools import cache, partial
 
 from envforge.engines.conda import CondaChannels
-from envforge.matrix.measurer import Measurer, Progress
+from envforge.matrix.measurer import Measurer
 from envforge.matrix.store import Matrix
 from envforge.solve.building import Building
 from envforge.sources.contents import Contents
 from envforge.sources.indexes import PipIndexes
 from envforge.sources.pip_resolver import PipResolver
+from envforge.system.progress import Progress
 from envforge.system.settings import Settings
 
 

@@ -105,10 +105,14 @@ class Http:
 
     def open(self, url: str, count: ByteCounter) -> IO[bytes]:
         """Where the server has no range requests, the whole file is downloaded."""
-        response = self._get_range(url, "0-0")
-        if response.status_code != _PARTIAL_CONTENT:
-            return self.download(url, count, response)
-        _receive(response, io.BytesIO(), count)  # frees the connection; only the headers matter
+        for _ in range(1 + self._settings.retries):
+            response = self._get_range(url, "0-0")
+            if response.status_code != _PARTIAL_CONTENT:
+                return self.download(url, count, response)
+            if _receive(response, io.BytesIO(), count):
+                break
+        else:
+            raise unreachable(url, _CUT_OFF)
         if not (size := _file_size(response)):
             return self.download(url, count)
         return io.BufferedReader(RangeReader(size, partial(self._read_range, url, count)))

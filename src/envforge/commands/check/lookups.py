@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from envforge.errors import OutsideError
-from envforge.matrix.measurer import Progress
 from envforge.matrix.store import Matrix
 from envforge.model.lock import digest_of
 from envforge.model.package import Package
@@ -15,6 +14,7 @@ from envforge.sources.contents import Contents
 from envforge.sources.indexes import PipIndexes
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.credentials import redact
+from envforge.system.progress import Progress
 
 
 class Lookups:

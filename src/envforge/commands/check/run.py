@@ -17,7 +17,7 @@ from envforge.hardware.selection import TargetFlags, select_targets
 from envforge.lock.formats import Format, LockFile, open_lock
 from envforge.lock.listing import Choice
 from envforge.lock.location import lock_path
-from envforge.matrix.measurer import Measurer, Progress, quiet
+from envforge.matrix.measurer import Measurer
 from envforge.matrix.store import Matrix
 from envforge.model.lock import LOCK_FILENAME, Provenance
 from envforge.model.policy import Policy
@@ -25,6 +25,7 @@ from envforge.model.release import Release
 from envforge.model.sources import Sources
 from envforge.model.target import Target
 from envforge.sources.selection import combine
+from envforge.system.progress import Progress, quiet
 from envforge.system.settings import Settings
 
 
