@@ -14,6 +14,8 @@ from envforge.errors import InputError
 MAX_DEPTH = 50
 MAX_NODES = 1_000_000  # an alias counts as all that it repeats
 
+# What a comment in an unknown code page decodes to. YAML refuses them, or ends the line there.
+_C1_CONTROL = re.compile(r"[\x80-\x9f]")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -64,7 +66,7 @@ def located(path: Path, syntax_hint: str = "Mend or restore the file.") -> Itera
 
 def parse_documents(text: str) -> list[Node]:
     """Every document in `text` that is not empty."""
-    events = yaml.parse(text, Loader=_LOADER)
+    events = yaml.parse(_C1_CONTROL.sub("\ufffd", text), Loader=_LOADER)
     composer = _Composer(events)
     try:
         documents = [
