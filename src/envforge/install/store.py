@@ -3,7 +3,6 @@
 import re
 import shutil
 import tarfile
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -170,10 +169,15 @@ class Store:
             raise InputError(
                 f"{redact(url)} does not name a commit.", "Write the lock with `envforge resolve`."
             )
-        with tempfile.TemporaryDirectory(prefix=".checkout-", dir=archive.parent) as folder:
-            Git(self.settings, Path(folder), remote).check_out(commit, history=True)
+        folder = archive.with_name(".checkout")
+        shutil.rmtree(folder, ignore_errors=True)  # what an interrupted run left
+        folder.mkdir()
+        try:
+            Git(self.settings, folder, remote).check_out(commit, history=True)
             with tarfile.open(archive, "w") as tar:
                 tar.add(folder, "checkout")
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _count(self, size: int) -> None:
         if self._stopping.is_set():

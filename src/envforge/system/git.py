@@ -8,7 +8,8 @@ from envforge.system import process
 from envforge.system.credentials import redact
 from envforge.system.settings import Settings
 
-_TIMEOUT_SECONDS = 3600
+# A large clone may take any time, so only a transfer that is silent for an hour is ended.
+_STALL_LIMITS = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "3600"}
 _BRANCHES = "+refs/heads/*:refs/remotes/origin/*"
 
 
@@ -23,16 +24,16 @@ class Git:
         """What git printed. Any failure is an OutsideError."""
         # A fetched folder may come from another account.
         command = ["git", "-c", f"safe.directory={self.folder}", *arguments]
-        variables = self.settings.child_environment()
+        variables = _STALL_LIMITS | self.settings.child_environment()
         try:
-            done = process.run(command, variables, folder=self.folder, seconds=_TIMEOUT_SECONDS)
+            done = process.run(command, variables, folder=self.folder)
         except FileNotFoundError as error:
             raise OutsideError(
                 f"git is needed to fetch {redact(self.remote)}, and is not installed.",
                 "Install git, or run `envforge fetch --to FOLDER` on a machine that has it.",
             ) from error
         if done.code:
-            said = "no end in an hour" if done.timed_out else " ".join(done.stderr.split())
+            said = " ".join(done.stderr.split())
             raise OutsideError(
                 redact(f"git could not get {self.name or self.remote}: {said}"),
                 "Check the address, the commit, your network and git's credentials.",
@@ -43,12 +44,12 @@ class Git:
         """Fill the empty folder with a commit and its submodules. No password is stored in it."""
         self.run("init", "--quiet", *["--object-format=sha256"] * (len(commit) == 64))
         self.run("remote", "add", "--", "origin", redact(self.remote))
-        fetch = ("fetch", "--quiet", "--tags" if history else "--depth=1", "--", self.remote)
+        fetch = ("fetch", "--quiet", "--update-shallow")  # the remote itself may be shallow
         # Some servers hand out only what a branch or a tag names.
-        if history or not self._succeeds(*fetch, commit):
-            self.run("fetch", "--quiet", "--tags", "--", self.remote, _BRANCHES)
+        if history or not self._succeeds(*fetch, "--depth=1", "--", self.remote, commit):
+            self.run(*fetch, "--tags", "--", self.remote, _BRANCHES)
         if history and not self._succeeds("cat-file", "-e", commit):
-            self.run(*fetch, commit)  # on no branch, as a pull request's commit is
+            self.run(*fetch, "--", self.remote, commit)  # on no branch, as a pull request's is
         self.run("checkout", "--quiet", "--detach", commit)
         (self.folder / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
         self.run("submodule", "--quiet", "update", "--init", "--recursive")
