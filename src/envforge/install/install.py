@@ -16,19 +16,11 @@ from envforge.install.conda_half import apply_conda, list_packages, plan_conda, 
 from envforge.install.location import LockFile, check_machine, open_lock
 from envforge.install.pip_half import apply_pip, pip_installed, plan_pip, remove_pip, stale_names
 from envforge.install.pip_sources import fetched_build_tools, source_identity
-from envforge.install.prefix import (
-    OWN_FOLDER,
-    UNFINISHED,
-    Journal,
-    choose_prefix,
-    claim,
-    is_ours,
-    sweep,
-)
+from envforge.install.prefix import UNFINISHED, Journal, choose_prefix, claim, is_ours, sweep
 from envforge.install.store import FETCH_HINT, Store, is_folder
 from envforge.install.switches import Switch, switches_for
 from envforge.matrix.installed import Installed, Prefix, read_prefix
-from envforge.model.lock import LOCK_FILENAME, SCRIPTS_FOLDER, Lock
+from envforge.model.lock import LOCK_FILENAME, OWN_FOLDER, SCRIPTS_FOLDER, Lock
 from envforge.model.package import Package
 from envforge.model.sources import Sources
 from envforge.system.disk import require_space, share_disk, writing_to

@@ -2,17 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from envforge.errors import InputError
 from envforge.matrix.installed import Prefix
+from envforge.model.lock import OWN_FOLDER
 from envforge.system.cache import read_entry, write_entry
 from envforge.system.disk import exclusive, writing_to
+from envforge.system.progress import Progress
 
-OWN_FOLDER = Path("conda-meta", "envforge")
 UNFINISHED = OWN_FOLDER / "unfinished"
 _JOURNAL = OWN_FOLDER / "journal.json"
 _CHOOSE_ANOTHER = "Give -p a folder that is new or empty."
@@ -84,7 +85,7 @@ def _read_journal(prefix: Path) -> Journal:
 
 
 @contextmanager
-def claim(prefix: Path, progress: Callable[[str], None]) -> Iterator[Journal]:
+def claim(prefix: Path, progress: Progress) -> Iterator[Journal]:
     """Mark the folder as envforge's, and keep other runs out of it."""
     waiting = f"Waiting for another envforge that is installing into {prefix}"
     with exclusive(prefix / OWN_FOLDER / "install.lock", lambda: progress(waiting)):

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from envforge.model.package import Package
 from envforge.model.policy import Policy
@@ -13,6 +14,7 @@ from envforge.system.credentials import redact
 LOCK_FILENAME = "conda-lock.yml"
 ENVIRONMENT_FILENAME = "environment.yml"
 SCRIPTS_FOLDER = "build"
+OWN_FOLDER = Path("conda-meta", "envforge")  # in a prefix: its lock, build scripts and journal
 
 
 @dataclass(frozen=True, kw_only=True)

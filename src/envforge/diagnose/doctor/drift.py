@@ -8,10 +8,9 @@ from envforge.errors import InputError
 from envforge.lock.conda_lock import read_lock
 from envforge.lock.location import lock_path
 from envforge.matrix.installed import Prefix
-from envforge.model.lock import LOCK_FILENAME, Lock
+from envforge.model.lock import LOCK_FILENAME, OWN_FOLDER, Lock
 from envforge.model.package import Package, normalize, version_key
 
-_KEPT_LOCK = Path("conda-meta", "envforge", LOCK_FILENAME)
 # The share of a nearby lock's exact builds that shows it to be this environment's.
 _EVIDENT_SHARE = 0.8
 _VENV_SEEDS = ("pip", "setuptools", "wheel")
@@ -67,7 +66,7 @@ def _unbuilt_finding(prefix: Prefix, lock: Path, names: list[str]) -> Finding:
 
 
 def _own_lock(prefix: Prefix) -> tuple[Path, Lock] | None:
-    if (kept := prefix.path / _KEPT_LOCK).is_file():
+    if (kept := prefix.path / OWN_FOLDER / LOCK_FILENAME).is_file():
         return kept, read_lock(kept)
     try:
         lock = read_lock(nearby := lock_path())

@@ -14,6 +14,8 @@ from pathlib import Path
 from envforge.diagnose.verify.processes import run_program
 from envforge.diagnose.verify.report import Outcome, failed, passed
 from envforge.errors import InputError
+from envforge.model.lock import LOCK_FILENAME, OWN_FOLDER, SCRIPTS_FOLDER
+from envforge.model.package import normalize
 from envforge.system.settings import Settings
 
 _HOW_TO_NAME = "Give -p the folder of a conda environment or a venv, or give --python a program."
@@ -122,14 +124,12 @@ def _declared_variables(prefix: Path) -> dict[str, str]:
 
 def check_source_builds(prefix: Path) -> Outcome | None:
     """Probes find only what is installed, so a build that never ran would go unnoticed."""
-    folder = prefix / "conda-meta/envforge"
-    if not any(folder.glob("build/*.sh")):
+    folder = prefix / OWN_FOLDER
+    if not any((folder / SCRIPTS_FOLDER).glob("*.sh")):
         return None
     # Slow to import, and most environments have no builds.
     from envforge.lock.conda_lock import read_lock
     from envforge.matrix.installed import read_prefix
-    from envforge.model.lock import LOCK_FILENAME
-    from envforge.model.package import normalize
 
     try:
         builds = read_lock(folder / LOCK_FILENAME).source_builds
