@@ -71,4 +71,20 @@ def test_releases_older_than_a_toolkit_that_predates_the_gpu_are_not_downloaded(
         world.pip_torch(f"1.{minor}.0", "11.7", OLD)
     outcome = world.resolve("--pip", "torch", *H100)
     assert "`torch` has no build that runs on H100" in outcome.err
-    assert outcome.err.count("Measuring") == 1
+    assert outcome.err.count("Measuring") == 3
+
+
+def test_one_release_that_steps_back_to_an_older_toolkit_hides_no_earlier_one(world):
+    world.pip_torch("2.4.0", "12.1", MID)
+    world.pip_torch("2.5.0", "11.7", OLD)
+    assert world.versions("--pip", "torch", *H100)["torch"] == "2.4.0"
+
+
+def test_a_repair_does_not_call_a_spent_budget_a_clash(world, monkeypatch):
+    monkeypatch.setattr(solver, "PATIENCE", (4, 16))
+    publish(world, {20}, 40)
+    world.channel.add("app", "1.0", depends=["solver"])
+    world.channel.add("app", "2.0")
+    out = world.resolve("app=1.0", *H100, "--fix").out
+    assert "+ app==2.0" in out
+    assert "the search stopped at its limit with it" in out

@@ -229,6 +229,14 @@ class TestTorchIndex:
         assert versions["torch-scatter"] == f"2.1.2+pt211{variant}"
         assert versions["helper"] == "1.0"
 
+    @pytest.mark.parametrize("torch", ["torch<2.9", "torch===2.8.0"])
+    def test_a_refusal_names_the_extension_that_no_page_has(self, world, server, torch):
+        world.pip_torch("2.8.0+cpu", None, "")
+        wanted = ("--pip", torch, "--pip", "torch-scatter")
+        outcome = world.resolve(*wanted, "--cpu", "--torch-index", "--no-build")
+        assert outcome.code == 1
+        assert "torch-scatter was not found" in outcome.err
+
     def test_without_the_flag_it_is_suggested_and_not_contacted(self, world, server):
         out = world.resolve("--pip", "torch", *V100).out
         assert "--torch-index should allow torch 2.11, from PyTorch's cu126 index" in out

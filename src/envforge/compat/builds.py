@@ -16,6 +16,7 @@ from envforge.model.toolkits import Toolkit
 
 _HOLDS_KERNELS = (Role.FRAMEWORK, Role.GPU_PROGRAM)
 _NEEDS_GPU_CODE = (*_HOLDS_KERNELS, Role.RUNTIME_COMPILED)
+_TREND = 3  # releases; one alone may have stepped back to an older CUDA
 
 
 class CpuBuild(Reason, frozen=True):
@@ -115,12 +116,14 @@ class Judge:
         needs_sass = profile.role in _HOLDS_KERNELS and self._refuses_jit(package, None)
         if not needs_sass or seen.measured:
             return None
-        # Where none is stated, it is no newer than that of the next release that was measured.
-        later = None if profile.toolkit else self.evidence.next_release(package)
-        toolkit = Toolkit.parse(later.cuda) if later and later.cuda else profile.toolkit
+        # Where none is stated, it is taken to be no newer than those of the next few releases.
+        later = [] if profile.toolkit else self.evidence.later_releases(package)[:_TREND]
+        toolkits = list(filter(None, (Toolkit.parse(build.cuda or "") for build in later)))
+        is_trend = len(toolkits) == _TREND
+        toolkit = max(toolkits, key=lambda one: one.newest) if is_trend else profile.toolkit
         for gpu in (gpu.capability for gpu in self.target.gpus):
             if toolkit and cuda.predates(toolkit, gpu):
-                return cuda.ToolkitPredates(toolkit, gpu, later.version if later else None)
+                return cuda.ToolkitPredates(toolkit, gpu, later[0].version if later else None)
         return None
 
     def _refuses_jit(self, package: Package, measured: Measurement | None) -> bool:

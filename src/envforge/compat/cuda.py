@@ -62,7 +62,7 @@ class GpuDropped(Reason, frozen=True):
 class ToolkitPredates(Reason, frozen=True):
     toolkit: Toolkit
     gpu: Capability
-    of_release: str | None = None  # the later release whose toolkit this is, if not its own
+    of_release: str | None = None  # the next release, if the toolkit is inferred from later ones
 
 
 class DriverTooOld(Reason, frozen=True):

@@ -83,18 +83,16 @@ class Evidence:
         """Full scans first."""
         return siblings(package, self._bundled_builds(package.name))
 
-    def next_release(self, package: Package) -> Measurement | None:
-        """The oldest later release from the same source that is known, variants aside."""
-        later = (
-            build
+    def later_releases(self, package: Package) -> list[Measurement]:
+        """One build of each known later release from the same source, oldest first."""
+        later = {
+            version_key(build.version): build
             for build in (*self._bundled_builds(package.name), *self._added[package.name])
             if (build.source, build.platform) == (package.source, package.platform)
             if "+" not in build.version
             and version_key(build.version) > version_key(package.version)
-        )
-        return min(
-            later, key=lambda build: (version_key(build.version), build.filename), default=None
-        )
+        }
+        return [later[version] for version in sorted(later)]
 
     def count(self, name: str) -> int:
         """How many builds of a package were added. While it stays, so does all that is known."""

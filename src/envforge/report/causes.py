@@ -47,6 +47,7 @@ WORDS = {
     Why.VERSION_FOR_CPU: "these sources have only CPU builds of it",
     Why.TIED: "it does not go with {name} {version}",
     Why.CLASHES: "it cannot be installed beside the other packages",
+    Why.SEARCH_LIMIT: "the search stopped at its limit with it, so it may still work",
     Why.PAGE_OUTDATED: "it is for another torch or CUDA",
     Why.PAGE_FITS: "it fits the torch that was chosen",
     Why.LEFT_OUT: "Left out by their markers on Python {version}: {all}.",

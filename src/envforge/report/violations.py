@@ -85,7 +85,7 @@ def _reason(reason: Reason) -> str | None:
         case cuda.ToolkitPredates(toolkit, gpu, None):
             return f"built for CUDA {toolkit}, which predates {gpu.arch}"
         case cuda.ToolkitPredates(toolkit, gpu, later):
-            return f"it is older than {later}, whose CUDA {toolkit} predates {gpu.arch}"
+            return f"releases from {later} have at most CUDA {toolkit}, which predates {gpu.arch}"
         case cuda.PtxTooNew(toolkit, _, _, cause):
             return f"{_ptx(cause)}, and PTX from CUDA {toolkit} {_needs_driver(reason)}"
         case cuda.DriverTooOld(toolkit):

@@ -53,6 +53,7 @@ class Why(Enum):
     VERSION_FOR_CPU = auto()
     TIED = auto()
     CLASHES = auto()
+    SEARCH_LIMIT = auto()
     PAGE_OUTDATED = auto()
     PAGE_FITS = auto()
 

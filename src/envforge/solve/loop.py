@@ -100,9 +100,10 @@ class Search:
             return answer
         try:
             answer = self._pip.fit_to_torch(base, constraints, answer, torch)
-        except Unsolvable:
+        except Unsolvable as failure:
             if torch.package.manager == "conda":
                 raise
+            self._met.dead_ends.append(failure)
             return [constraints.excluding([NoExtensionWheels(package=torch.package)])]
         return self._without_unfit(answer.packages, constraints, base.python) or answer
 

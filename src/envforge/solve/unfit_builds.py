@@ -87,7 +87,8 @@ def older_faults(
         build = min(run[index], key=lambda one: one.filename)
         probed.add(index)
         # With no GPU only a misfit leads here, and a listing does not show a wheel's framework.
-        if catalog.judge.needs_measuring(build) or not catalog.target.gpus:
+        is_unread = catalog.judge.needs_measuring(build) or not catalog.target.gpus
+        if is_unread and not fault_of(build):
             catalog.evidence.gather([build])
         return fault_of(build) is not None
 
@@ -100,7 +101,7 @@ def older_faults(
         middle = (first_good + last_bad) // 2
         last_bad, first_good = (middle, first_good) if is_bad(middle) else (last_bad, middle)
     found = (
-        fault_of(build) if index in probed else PresumedUnfit(package=build)
+        fault_of(build) or (None if index in probed else PresumedUnfit(package=build))
         for index, builds in enumerate(run[: last_bad + 1])
         for build in builds
     )

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from envforge.model.release import Release
 from envforge.solve import pins
 from envforge.solve.pins import Spec
-from envforge.solve.problem import GaveUp, Problem, Solved
+from envforge.solve.problem import GaveUp, Outcome, Problem, Solved
 from envforge.solve.solver import Solver
 
 
@@ -79,16 +79,20 @@ class Trials:
         self.solver = solver
         self.problem = problem
         self.catalog = solver.catalog(problem)
-        self.gave_up = False  # a trial ran out of budget, so "nothing else works" is not proved
-        self._solved: dict[Problem, Solved | None] = {}
+        self._outcomes: dict[Problem, Outcome] = {}
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether a trial ran out of budget, so that "nothing else works" is not proved."""
+        return any(isinstance(outcome, GaveUp) for outcome in self._outcomes.values())
+
+    def outcome(self, *relaxations: Relaxation) -> Outcome:
+        if (problem := relaxed(self.problem, relaxations)) not in self._outcomes:
+            self._outcomes[problem] = self.solver.solve(problem, quick=True)
+        return self._outcomes[problem]
 
     def solve(self, *relaxations: Relaxation) -> Solved | None:
-        problem = relaxed(self.problem, relaxations)
-        if problem not in self._solved:
-            outcome = self.solver.solve(problem, quick=True)
-            self.gave_up |= isinstance(outcome, GaveUp)
-            self._solved[problem] = outcome if isinstance(outcome, Solved) else None
-        return self._solved[problem]
+        return outcome if isinstance(outcome := self.outcome(*relaxations), Solved) else None
 
     def first(self, alternatives: Iterable[_R], given: Sequence[Relaxation] = ()) -> _R | None:
         """The first one with which the problem solves."""

@@ -19,7 +19,7 @@ from envforge.model.request import CondaRequirement
 from envforge.solve import pins
 from envforge.solve.causes import Cause, Why
 from envforge.solve.pins import Spec
-from envforge.solve.problem import Solved
+from envforge.solve.problem import GaveUp, Solved
 from envforge.solve.whatif.availability import why_hopeless
 from envforge.solve.whatif.draft import Draft, Edit
 from envforge.solve.whatif.relaxations import Rewrite, Trials, relaxed, repin
@@ -56,7 +56,7 @@ class Repinner:
             return None
         moves = [] if trials.solve() else self._fewest_moves()
         solved = self._best(moves)
-        edits = {move.old: self._edit(move, solved) for move in moves}
+        edits = {move.old: self._edit(move, moves, solved) for move in moves}
         if trials.solve(*(exact := [Rewrite(old, new) for old, (new, _) in edits.items()])):
             return self.draft.edited(edits), self._best(exact)
         loose = {move.old: (move.new, edits[move.old][1]) for move in moves}
@@ -144,16 +144,17 @@ class Repinner:
             by_line[spec] = self.trials.first(steps, given) or by_line[spec]
         return list(by_line.values())
 
-    def _edit(self, move: Rewrite, solved: Solved) -> Edit:
+    def _edit(self, move: Rewrite, moves: list[Rewrite], solved: Solved) -> Edit:
         spec = move.old
         if move.new is None:
             return None, Cause(Why.CHOOSES_CUDA)
         if (taken := solved.version_of(spec.name or "")) is None:
             return pins.with_versions(spec, ""), Cause(Why.UNNEEDED)
         taken = f"{Release.parse(taken)}.*" if spec.name == "python" else taken.partition("+")[0]
-        return pins.with_versions(spec, f"=={taken}"), self._why_moved(spec, solved)
+        others = [other for other in moves if other != move]
+        return pins.with_versions(spec, f"=={taken}"), self._why_moved(spec, others, solved)
 
-    def _why_moved(self, spec: Spec, solved: Solved) -> Cause:
+    def _why_moved(self, spec: Spec, others: list[Rewrite], solved: Solved) -> Cause:
         catalog, builds = self._catalog, self._catalog.matching(spec)
         if not isinstance(spec, CondaRequirement):
             sdists = (b for b in catalog.indexes.builds(spec.name or "") if not b.is_wheel)
@@ -165,6 +166,8 @@ class Repinner:
             fault = catalog.fault((cuda or builds)[-1])
             is_cpu = not cuda and isinstance(fault, CpuBuild)
             return Cause(Why.VERSION_FOR_CPU) if is_cpu else Cause(Why.UNFIT, fault=fault)
+        if self.trials.gave_up and isinstance(self.trials.outcome(*others), GaveUp):
+            return Cause(Why.SEARCH_LIMIT)
         for name, host in solved.assessment.frameworks.items():
             is_tied = spec.name == "python" or frameworks()[name].is_tied_to(pins.project_of(spec))
             if is_tied and pins.project_of(spec) != name:
