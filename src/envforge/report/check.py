@@ -13,6 +13,7 @@ from envforge.model.package import Package
 from envforge.model.roles import Role, role_of
 from envforge.model.target import Target
 from envforge.report import grid
+from envforge.report.target import target_line
 from envforge.report.violations import describe, names_its_package, result_json
 
 # More packages than this that are unknown for one reason are named in a sentence, not in rows.
@@ -138,12 +139,8 @@ def _markdown_verdict(result: Result) -> str:
 
 
 def _target_line(outcome: CheckOutcome, target: Target) -> str:
-    machine = [", ".join(map(str, target.gpus)) or "CPU only"]
-    machine += [f"driver {target.driver}"] if target.driver else []
-    machine += [f"CUDA {target.cuda}"] if target.cuda else []
-    machine += [f"glibc {target.glibc}", target.platform]
     stored = ", with the policy, as stored in the lock" if outcome.uses_stored_target else ""
-    return f"Target{f' {target.name}' if target.name else ''}{stored}: {', '.join(machine)}"
+    return target_line(target, stored)
 
 
 def _sections(outcome: CheckOutcome) -> Iterator[tuple[Findings, str]]:

@@ -19,6 +19,7 @@ from envforge.model.request import PipRequirement
 from envforge.model.roles import Role, role_of
 from envforge.report.causes import describe_cause
 from envforge.report.refusal import describe_unknown
+from envforge.report.target import target_line
 from envforge.report.violations import describe, result_json
 from envforge.solve.causes import Cause
 from envforge.solve.pins import Spec
@@ -143,14 +144,9 @@ def _count(lock: Lock) -> str:
 
 
 def _target_lines(lock: Lock) -> Iterator[str]:
-    target = lock.target
-    assert target is not None
-    machine = [", ".join(map(str, target.gpus)) or "CPU only"]
-    machine += [f"driver {target.driver}"] if target.driver else []
-    machine += [f"CUDA {target.cuda}"] if target.cuda else []
-    machine += [f"glibc {target.glibc}", target.platform]
-    yield f"Target{f' {target.name}' if target.name else ''}: {', '.join(machine)}"
-    yield from (f"  {sentence}" for sentence in target.assumed)
+    assert lock.target is not None
+    yield target_line(lock.target)
+    yield from (f"  {sentence}" for sentence in lock.target.assumed)
 
 
 def _text_lines(resolution: Resolution) -> Iterator[str]:
