@@ -150,3 +150,14 @@ def test_pyg_holds_torch_below_the_release_that_removed_torchscript(world):
     summary = world.resolve("--pip", "torch", "--pip", "torch-geometric", *H100).out
     assert "passed over 2.16.0: torch-geometric 2.8.1 needs torch<2.16: it calls" in summary
     assert world.versions("--pip", "torch", *H100, "--update")["torch"] == "2.16.0"
+
+
+@pytest.mark.parametrize(("named", "torch"), [("app", "2.4.0"), ("lib", "2.2.0")])
+def test_a_pip_package_holds_condas_torch_back_only_if_the_spec_names_it(world, named, torch):
+    for version in ("2.2.0", "2.4.0", "2.6.0"):
+        world.conda_torch(version, "12.0", MID)
+        world.pip_torch(version, "12.1", MID)
+    world.index.add("lib", "1.0", ["torch==2.4.0"])
+    world.index.add("lib", "2.0", ["torch==2.2.0"])
+    world.index.add("app", "1.0", ["lib"])
+    assert world.versions("pytorch", "--pip", named, *H100)["pytorch"] == torch

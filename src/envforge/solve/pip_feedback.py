@@ -15,6 +15,7 @@ from envforge.solve.catalog import Catalog
 from envforge.solve.constraints import Constraints, HeldByConda, Limit
 from envforge.solve.pip_stage import PipStage
 from envforge.solve.problem import CondaBase
+from envforge.sources.contents import Distribution
 
 
 def active_requirements(lines: Iterable[str], python: str, platform: Platform) -> list[Requirement]:
@@ -66,20 +67,24 @@ class PipFeedback:
         blamed, hosts = everything & failure.names, set(frameworks())
         for freed in filter(None, dict.fromkeys((blamed - hosts, everything - hosts, everything))):
             kept = {name: found for name, found in base.provided.items() if name not in freed}
-            limits = (limit for name in freed & blamed for limit in self._on_offer(name, base))
+            offers = (self._on_offer(base.provided[name], constraints) for name in freed & blamed)
+            limits = filter(None, offers)
             for attempt in dict.fromkeys((constraints.limiting(*limits), constraints)):
                 with suppress(Unsolvable):
                     answer = self._pip.solve(replace(base, provided=kept), attempt)
                     return list(self._unmet(answer.packages, base, constraints))
         return []
 
-    def _on_offer(self, name: str, base: CondaBase) -> Iterator[Limit]:
+    def _on_offer(self, found: Distribution, constraints: Constraints) -> Limit | None:
         """A limit that keeps uv within the versions that conda could supply."""
-        found = base.provided[name]
-        builds = self._catalog.allowed("conda", found.package.name)
-        if builds and version_key(found.package.version) == version_key(found.version):
-            versions = [version_key(build.version) for build in builds]
-            yield Limit("pip", f"{name}>={min(versions).public},<={max(versions).public}", None)
+        builds = set(self._catalog.allowed("conda", found.package.name))
+        for spec in constraints.specs("conda", install=False):
+            if requirement_name(spec) == found.package.name:
+                builds &= set(self._catalog.channels.matching(spec))
+        if not builds or version_key(found.package.version) != version_key(found.version):
+            return None
+        versions = [version_key(build.version) for build in builds]
+        return Limit("pip", f"{found.name}>={min(versions).public},<={max(versions).public}", None)
 
     def _unmet(
         self, packages: Sequence[Package], base: CondaBase, constraints: Constraints

@@ -13,7 +13,7 @@ from envforge.model.roles import listed
 from envforge.solve.building import optional_builds
 from envforge.solve.catalog import Catalog
 from envforge.solve.constraints import Constraints, Limit
-from envforge.solve.pins import Spec
+from envforge.solve.pins import Spec, manager_of, wanted_specs
 from envforge.solve.pip_feedback import older_pythons
 from envforge.solve.problem import Solved
 from envforge.solve.remedies import meeting_need
@@ -94,19 +94,20 @@ def _newer_frameworks(catalog: Catalog, solved: Solved) -> Iterator[Constraints]
     No package that the spec names may move down for this.
     """
     problem = catalog.problem
-    conda = {package.name: package for package in solved.base.packages}
-    named = {spec.name for spec in problem.request.conda} & conda.keys() - {"python"}
+    named = {(manager_of(spec), spec.name) for spec in wanted_specs(problem.request)}
+    floors = [
+        Limit(p.manager, f"{p.name}>={p.version.partition('+')[0]}", None)
+        for p in solved.packages
+        if (p.manager, p.name) in named and p.name != "python" and p.version
+    ]
     for host in (host.package for host in solved.assessment.frameworks.values()):
         if host.manager != "conda" or any(kept.name == host.name for kept in problem.preferred):
             continue
         builds = catalog.allowed("conda", host.name)
         newer = (b for b in builds if version_key(b.version) > version_key(host.version))
         if any(not catalog.fault(build) and _suits_the_pins(catalog, build) for build in newer):
-            floors = (f"{name}>={conda[name].version}" for name in named - {host.name})
-            limits = (
-                Limit("conda", spec, None) for spec in (f"{host.name}>{host.version}", *floors)
-            )
-            yield Constraints(built=solved.constraints.built).limiting(*limits)
+            raised = Limit("conda", f"{host.name}>{host.version}", None)
+            yield Constraints(built=solved.constraints.built).limiting(raised, *floors)
 
 
 def _suits_the_pins(catalog: Catalog, build: Package) -> bool:
