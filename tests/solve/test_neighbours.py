@@ -161,3 +161,11 @@ def test_a_pip_package_holds_condas_torch_back_only_if_the_spec_names_it(world, 
     world.index.add("lib", "2.0", ["torch==2.2.0"])
     world.index.add("app", "1.0", ["lib"])
     assert world.versions("pytorch", "--pip", named, *H100)["pytorch"] == torch
+
+
+def test_the_extension_that_holds_torch_back_is_named(world):
+    for version in ("2.4.0", "2.5.0"):
+        world.pip_torch(version, "12.1", MID)
+    world.pip_extension("ops", "1.0+pt24cu121", MID)
+    summary = world.resolve("--pip", "torch", "--pip", "ops", *H100).out
+    assert "passed over 2.5.0: ops 1.0+pt24cu121 was built against torch 2.4" in summary

@@ -67,6 +67,10 @@ class Environment:
         """In the order of installing, so the last is the one in use."""
         return [p for p in (*self.overwritten, *self.packages) if project_name(p.name) == project]
 
+    def has(self, project: str) -> bool:
+        """Unlike `copies_of`, this counts a project that a lock lists without a version."""
+        return bool(self.copies_of(project) or (self.lock and project in self.lock.unpinned))
+
     def holder_of(self, package: Package) -> Package:
         """The package that holds this one's kernels; itself if there is no other."""
         name = kernel_holder(package)

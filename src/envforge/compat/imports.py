@@ -78,7 +78,8 @@ def needs_of(package: Package, driver_cuda: Release | None) -> Iterator[UnmetNee
         if _applies(pair, package, has_gpu=driver_cuda is not None):
             versions = pair.needs.format(series=f"{version.major}.{version.minor}")
             kind = SoftPair if pair.soft else BadPair
-            yield kind(package=package, need=Need(pair.other, versions, pair.install), pair=pair)
+            need = Need(pair.other, versions, pair.install, pair.from_pip)
+            yield kind(package=package, need=need, pair=pair)
     if driver_cuda and profile.role is Role.RUNTIME_COMPILED and profile.uses_cuda:
         names = ["cuda-version", "cuda-nvrtc", "cudatoolkit"]
         if package.manager == "pip":
@@ -97,12 +98,7 @@ def needs_met(case: Case) -> Iterator[Violation]:
     for package in ordered:
         for unmet in needs_of(package, case.target.cuda):
             other = by_project.get(unmet.need.project)
-            if (
-                other
-                and other.manager != "pip"
-                and isinstance(unmet, BadPair)
-                and unmet.pair.from_pip
-            ):
+            if other and other.manager != "pip" and unmet.need.from_pip:
                 other = None
             if not unmet.need.allows(other.version) if other else unmet.need.install:
                 yield replace(unmet, other=other)

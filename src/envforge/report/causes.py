@@ -29,7 +29,7 @@ WORDS = {
     Why.NO_WHEEL_FOR_PYTHON: "no wheel for Python {version}",
     Why.NEEDS_GLIBC: "needs glibc {version}",
     Why.HELD_BACK: "the other packages and pins do not allow it",
-    Why.VARIANT_TAG: "the target now chooses the CUDA and torch variant",
+    Why.VARIANT_TAG: "the target now chooses the variant",
     Why.EXTRA_TOO_NEW: "the driver supports only CUDA {version}",
     Why.OTHER_SYSTEM: "only {name} needs it",
     Why.OTHER_PLATFORM: "it was exported from {name}, and has no {all} build",

@@ -72,10 +72,14 @@ def _fault(explanation: Explanation, *, has_way_out: bool) -> tuple[list[str], l
         case NeedsGlibc():
             hint = "If the target's glibc is newer (`ldd --version` shows it), say so with --glibc."
             return [f"{describe(fault)}."], [hint]
-        case Violation(package=package, other=other):
-            is_mixed = other and other.manager != package.manager
-            hints = ["Take both from conda, or both from pip."] if is_mixed else []
-            hints += [] if hints or has_way_out else ["Loosen the pin on one of the two."]
+        case Violation(package=package, other=other, need=need):
+            hints = []
+            if other and other.manager != package.manager:
+                hints.append("Take both from conda, or both from pip.")
+            elif need and not other:
+                hints.append(f"Add a channel or index that has {need.project}{need.versions}.")
+            elif not has_way_out:
+                hints.append("Loosen the pin on one of the two." if other else "Loosen its pin.")
             heading = "These packages would install, but not work together:"
             return [heading, f"{describe(fault)}."], hints
         case kinds.NeedsGpu(names):

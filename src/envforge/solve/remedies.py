@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from functools import partial
 
 from envforge.compat import links
-from envforge.compat.imports import needs_of
+from envforge.compat.environment import Environment
+from envforge.compat.evaluate import evaluate
 from envforge.compat.violations import Violation
-from envforge.model.package import Package
+from envforge.model.package import Manager, Package
 from envforge.model.roles import conda_name
 from envforge.solve.catalog import Catalog
 from envforge.solve.constraints import Constraints, Limit
 from envforge.solve.unfit_builds import known_unfit, older_faults
 
 
-def meeting_need(violation: Violation, constraints: Constraints) -> Constraints:
+def meeting_need(
+    violation: Violation, constraints: Constraints, manager: Manager | None = None
+) -> Constraints:
     """With the other project limited to the versions needed, or added if it is missing."""
     need, other = violation.need, violation.other
     assert need is not None
-    manager = (other or violation.package).manager
+    manager = manager or (other or violation.package).manager
     name = other.name if other else conda_name(need.project)
     spec = f"{name} {need.versions}" if manager == "conda" else f"{need.project}{need.versions}"
     return constraints.limiting(Limit(manager, spec, violation, install=other is None))
@@ -47,6 +50,10 @@ class Remedies:
     ) -> Iterator[Constraints]:
         if error.need:
             yield meeting_need(error, constraints)
+        # A missing project may be in the other ecosystem, which counts if the spec uses pip.
+        is_open = error.need and not (error.other or error.need.from_pip)
+        if is_open and self._catalog.problem.request.pip:
+            yield from (meeting_need(error, constraints, side) for side in ("conda", "pip"))
         if isinstance(error, links.Misfit):
             yield from self._for_misfit(error, constraints, python)
         else:
@@ -91,11 +98,18 @@ class Remedies:
         yield constraints.excluding(alike) if error.need else without_host
 
     def _alike(self, error: Violation, python: str) -> Iterator[Package]:
-        """The other wheels that have the same unmet need. conda's builds carry theirs already."""
-        package, need, other = error.package, error.need, error.other
-        if not (need and other and package.is_wheel):
-            return
-        for wheel in self._catalog.wheels(package.name, python):
-            needs = (unmet.need for unmet in needs_of(wheel, self._catalog.target.cuda))
-            if any(n.project == need.project and not n.allows(other.version) for n in needs):
-                yield wheel
+        """The package's other builds that have the same error, as far as is known unmeasured."""
+        catalog, package, need = self._catalog, error.package, error.need
+
+        def has_it(build: Package) -> bool:
+            pair = Environment(list(filter(None, (error.other, build))))
+            found = evaluate(pair, catalog.target, catalog.evidence, catalog.problem.policy).errors
+            same = (
+                e
+                for e in found
+                if (type(e), e.package, e.other) == (type(error), build, error.other)
+            )
+            return any(error.other or e.need == need for e in same)
+
+        if has_it(package):  # else the error rests on a third package
+            yield from filter(has_it, catalog.builds(package.manager, package.name, python))

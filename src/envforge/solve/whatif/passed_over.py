@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from envforge.compat.imports import needs_of
 from envforge.compat.links import stated_glibc
@@ -91,6 +92,10 @@ class NewerReleases:
             is_about_it = unmet.need.project == self._project and unmet.severity is Severity.ERROR
             if is_about_it and not unmet.need.allows(version):
                 yield unmet
+        for limit in sorted(constraints.limits, key=lambda limit: limit.spec):
+            need = limit.cause.need if isinstance(limit.cause, Violation) else None
+            if need and need.project == self._project and not need.allows(version):
+                yield cast(Violation, limit.cause)
         excluded = (
             package for package in constraints.excluded if not self._catalog.screen(package)
         )
