@@ -169,3 +169,13 @@ def test_the_extension_that_holds_torch_back_is_named(world):
     world.pip_extension("ops", "1.0+pt24cu121", MID)
     summary = world.resolve("--pip", "torch", "--pip", "ops", *H100).out
     assert "passed over 2.5.0: ops 1.0+pt24cu121 was built against torch 2.4" in summary
+
+
+def test_torchs_own_family_does_not_hide_the_hint_of_its_index(world):
+    for version, cuda, archs in (("2.10.0", "12.8", MID), ("2.11.0", "13.0", NEW)):
+        world.pip_torch(version, cuda, archs)
+    world.index.add("torchaudio", "2.10.0")
+    summary = world.resolve(
+        "--pip", "torch", "--pip", "torchaudio", "--gpu", "v100", "--cuda", "12.2"
+    ).out
+    assert "--torch-index should allow torch 2.11, from PyTorch's cu126 index" in summary

@@ -7,7 +7,7 @@ from typing import cast
 from envforge.compat.imports import needs_of
 from envforge.compat.links import stated_glibc
 from envforge.compat.violations import Severity, Violation
-from envforge.model.framework import TORCH
+from envforge.model.framework import TORCH, frameworks
 from envforge.model.package import Package, version_key
 from envforge.model.profile import profile_of
 from envforge.model.release import Release
@@ -47,9 +47,12 @@ class NewerReleases:
         for version, builds in reversed(self._newer.items()):
             is_wanted = all(pins.allows(spec, version) for spec in self._specs)
             # The index's wheels are for the same Pythons and glibc as PyPI's.
-            is_free = is_wanted and self._held_back(version, builds).why is Why.HELD_BACK
+            cause = self._held_back(version, builds)
+            # torch's own family and extensions would move with it.
+            holder = cause.fault.package.name if isinstance(cause.fault, Violation) else ""
+            is_free = cause.why is Why.HELD_BACK or frameworks()[TORCH].is_tied_to(holder)
             hint = index_hint(self._catalog.target, version)
-            if hint and is_free and all(map(self._catalog.screen, builds)):
+            if hint and is_wanted and is_free and all(map(self._catalog.screen, builds)):
                 yield hint
                 return
 
