@@ -1,6 +1,4 @@
 import os
-from dataclasses import dataclass
-from json import loads
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -8,6 +6,7 @@ from hypothesis import settings as hypothesis_settings
 from envforge.cli.app import run
 from envforge.system import credentials
 from envforge.system.settings import Settings
+from support.outcome import Outcome
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -15,17 +14,6 @@ hypothesis_settings.load_profile("seeded")
 # micromamba ignores SSL_CERT_FILE, and so fails behind a proxy that has its own certificate.
 if bundle := os.environ.get("SSL_CERT_FILE"):
     os.environ.setdefault("MAMBA_SSL_VERIFY", bundle)
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return loads(self.out)
 
 
 @pytest.fixture(autouse=True)

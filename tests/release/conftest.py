@@ -1,6 +1,5 @@
 """Earlier releases, installed from the git history, and the sources that they lock from."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from release.sources import fill
 
+from support.outcome import Outcome
 from support.registry import Server
 from support.tools import require_tool
 
@@ -33,17 +33,6 @@ MAIN = """
 from importlib.metadata import distribution
 distribution("envforge").entry_points["envforge"].load()()
 """
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
 
 
 @dataclass

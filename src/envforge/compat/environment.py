@@ -99,7 +99,7 @@ class FrameworkBuild:
 
     package: Package
     series: Release
-    toolkit: Toolkit | None  # None for a CPU build
+    toolkit: Toolkit | None
     cxx11_abi: bool | None
     cxx_standard: int | None = None
     is_cpu: bool = False
@@ -120,6 +120,11 @@ class FrameworkBuild:
     @property
     def name(self) -> str:
         return project_name(self.package.name)
+
+    @property
+    def cuda(self) -> Toolkit | None:
+        """The toolkit of a CUDA build. A CPU build's metadata may name one that it never uses."""
+        return None if self.is_cpu else self.toolkit
 
 
 class Case:

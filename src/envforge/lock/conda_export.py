@@ -63,7 +63,7 @@ def _pin(spec: CondaRequirement) -> Pin:
     return Pin(
         manager="conda",
         name=spec.name,
-        text=spec.text.rpartition("::")[2],
+        text=spec.without_channel().text,
         version=version[1] if version else "",
         build=spec.build if is_one_build and spec.build else "",
         channel=spec.channel,

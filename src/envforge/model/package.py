@@ -17,7 +17,7 @@ Manager = Literal["conda", "pip"]
 
 _NAME = re.compile(r"\s*(?:\S*::)?([\w.-]*)")
 _CONDA_FILENAME = re.compile(r"([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)")
-_EXTRA = re.compile(r";.*\bextra\b")
+FOR_AN_EXTRA = re.compile(r";.*\bextra\b")  # finds a requirement that only an extra brings
 # PyPI's layout, which its mirrors keep.
 _PYPI_PATH = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/")
 _LOCAL_HOSTS = (None, "localhost", "127.0.0.1", "::1")
@@ -112,7 +112,7 @@ class Package:
         if self.manager == "conda":
             return self
         holds = partial(platform.marker_holds, python=python)
-        kept = (text for text in self.depends if _EXTRA.search(text) or _applies(text, holds))
+        kept = (text for text in self.depends if FOR_AN_EXTRA.search(text) or _applies(text, holds))
         return replace(self, depends=tuple(kept))
 
     @cached_property

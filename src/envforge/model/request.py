@@ -1,8 +1,8 @@
 """What the user asked for, whichever files it came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class CondaRequirement:
     channel: str | None = None  # as written, without a platform folder
     subdir: str | None = None
     origin: Origin = Origin()
+
+    def without_channel(self) -> Self:
+        return replace(self, channel=None, text=self.text.rpartition("::")[2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -154,7 +154,7 @@ def _text_lines(resolution: Resolution) -> Iterator[str]:
     yield from _change_lines(resolution)
     yield from _target_lines(lock)
     for name, host in assessment.frameworks.items():
-        cuda = f", CUDA {host.toolkit}" if host.toolkit and not host.is_cpu else ""
+        cuda = f", CUDA {host.cuda}" if host.cuda else ""
         source = "PyPI" if host.package.source == "pypi" else host.package.source
         yield f"{name}: {host.package} from {source}{cuda}"
         for r in (result for result in assessment.results if result.package == host.package):

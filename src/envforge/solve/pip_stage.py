@@ -65,8 +65,7 @@ class PipStage:
     ) -> PipAnswer:
         """Solve again, with torch's family and PyG's extensions as built for this torch."""
         catalog, version = self._catalog, torch.package.version
-        toolkit = None if torch.is_cpu else torch.toolkit
-        page = torch_index.pyg_page(catalog.indexes, version, toolkit) if self._waiting else None
+        page = torch_index.pyg_page(catalog.indexes, version, torch.cuda) if self._waiting else None
         on_page = catalog.indexes.page(page) if page else []
         offered = [wheel for wheel in on_page if catalog.installs(wheel, base.python)]
         variant = torch_index.variant_of(torch.package)

@@ -9,10 +9,9 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from envforge.model.package import normalize
+from envforge.model.package import FOR_AN_EXTRA, normalize
 from envforge.sources.archive import Member, conda_members, wheel_members
 
-_EXTRA = re.compile(r";.*\bextra\b")
 _DIST_INFO = re.compile(
     r"(?:^|/)site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info(?:/|$)"
 )
@@ -81,7 +80,9 @@ def _distributions(file: IO[bytes], filename: str) -> dict[str, str] | None:
 
 def _extras(file: IO[bytes], filename: str) -> dict[str, list[str]]:
     return {
-        normalize(match[1]): [*filter(_EXTRA.search, parse_metadata(member.read_text()).requires)]
+        normalize(match[1]): [
+            *filter(FOR_AN_EXTRA.search, parse_metadata(member.read_text()).requires)
+        ]
         for member in conda_members(file, filename, "pkg")
         if member.name == "METADATA" and (match := _DIST_INFO.search(member.path))
     }

@@ -58,7 +58,7 @@ def combine(
                 f"{spec.origin}: {spec.name} is not taken from {redact(spec.channel)}, "
                 "because of --override-channels."
             )
-            spec = replace(spec, channel=None, text=spec.text.rpartition("::")[2])
+            spec = spec.without_channel()
         conda.append(spec)
 
     files = Request() if flags.override_indexes else request

@@ -33,7 +33,7 @@ def check_toolchain(subject: Subject, torch: FrameworkBuild) -> Diagnosis:
     """A compiler that only happens to be on PATH gets a note: it harms nothing until a build."""
     diagnosis = Diagnosis()
     standard = torch.cxx_standard or compilers.torch_cxx_standard(torch.series)
-    cuda = None if torch.is_cpu else torch.toolkit
+    cuda = torch.cuda
     nvcc = _find_nvcc(subject) if cuda else None
     gcc = _find_gcc(subject)
 

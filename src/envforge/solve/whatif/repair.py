@@ -80,7 +80,7 @@ def _with_pages(
         if sources.uses_torch_index and (variant := torch_index.variant_of(torch.package)):
             indexes.append(torch_index.torch_page(pip, variant))
         has_pyg = any(p.is_wheel and p.name in listed().pyg_extensions for p in solved.packages)
-        built_for = torch.package.version, None if torch.is_cpu else torch.toolkit
+        built_for = torch.package.version, torch.cuda
         if sources.uses_pyg_index and has_pyg and (page := torch_index.pyg_page(pip, *built_for)):
             links.append(page)
     for page in dict.fromkeys((*old_pages, *indexes, *links)):

@@ -64,7 +64,7 @@ def translate(catalog: Catalog) -> Draft:
     return draft.edited(
         {
             spec: (
-                replace(spec, channel=None, text=spec.text.rpartition("::")[2]),
+                spec.without_channel(),
                 Cause(Why.RETIRED_PREFIX),
             )
             for spec in draft.request.conda
